@@ -1,0 +1,51 @@
+"""The `aerial-data` parser. Every `ns-*` command imports this module, so the readers are imported on use."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nerfstudio.plugins.registry_dataparser import DataParserSpecification
+
+from geosplat.host.dataparser import PreparedDataParser, PreparedDataParserConfig
+
+CPU_IMAGE_SIZE_PX = 1024
+CUDA_IMAGE_SIZE_PX = 1600
+
+
+@dataclass
+class AerialDataParserConfig(PreparedDataParserConfig):
+    """Posed aerial photos, prepared once as upright, undistorted images in a level frame."""
+
+    _target: type = field(default_factory=lambda: AerialDataParser)
+    data: Path = Path()
+    """A folder that holds transforms.json, or that file itself."""
+    train_indices: tuple[int, ...] | None = None
+    """The photos to train on, counted from 0 in order of path; the others are held out. Overrides the data's split."""
+    max_image_size: int | None = None
+    """The working images' long side, in pixels. By default 1024, or 1600 for geoprop-gs on CUDA. Never enlarges."""
+
+
+class AerialDataParser(PreparedDataParser):
+    """Recognises the input's layout, and prepares what its reader returns."""
+
+    config: AerialDataParserConfig
+
+    def input_files(self) -> Iterable[Path]:
+        from dataparsers.layouts import find_reader
+
+        return find_reader(self.config.data).files()
+
+    def prepare(self, folder: Path) -> None:
+        from dataparsers.layouts import find_reader
+        from dataparsers.prepare import prepare_scene
+
+        size_px = self.config.max_image_size
+        if size_px is None:
+            size_px = CUDA_IMAGE_SIZE_PX if self.config.device_type == "cuda" else CPU_IMAGE_SIZE_PX
+        prepare_scene(find_reader(self.config.data).read(self.config.train_indices), folder, size_px)
+
+
+aerial_data = DataParserSpecification(
+    config=AerialDataParserConfig(),
+    description="Posed aerial photos (transforms.json), in local, map or georeferenced coordinates",
+)
