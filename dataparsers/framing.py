@@ -56,7 +56,7 @@ def _seen_points(cameras: Sequence[Camera], points: np.ndarray) -> np.ndarray:
 def _guess_subject(cameras: Sequence[Camera], poses: np.ndarray) -> np.ndarray:
     """A point ahead of each camera: where the lines of sight meet, or else at the range of a usual overlap."""
     positions, forward = poses[:, :3, 3], poses[:, :3, 2]
-    offsets = positions - positions.mean(axis=0)
+    offsets = positions - positions[0]
     across = np.eye(3) - forward[:, :, None] * forward[:, None, :]
     if np.linalg.eigvalsh(across.mean(axis=0))[0] > _sin(10) ** 2:
         meeting = np.linalg.solve(across.sum(axis=0), np.einsum("nij,nj->i", across, offsets))
@@ -79,7 +79,8 @@ def _find_up(poses: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, str]:
     ground = _ground_normal(poses, points)
     if ground is not None:
         return kept if _within(ground, _Z, _GROUND_SLOPE_DEG) else (ground, "levelled on the ground among the points")
-    if level is not None:
+    # A few leaning cameras fit some plane by chance, which is no reason to give up a plausible z.
+    if level is not None and (len(poses) >= 4 or not _could_be_up(_Z, poses)):
         return kept if _within(level, _Z, _GROUND_SLOPE_DEG) else (level, "levelled on the cameras' horizons")
     if _could_be_up(_Z, poses):
         return kept
@@ -101,12 +102,13 @@ def _could_be_up(up: np.ndarray, poses: np.ndarray) -> bool:
 
 def _up_of_level_cameras(poses: np.ndarray) -> np.ndarray | None:
     """Image rows are horizontal. Where all are parallel, so is the flight. None if that singles out no direction."""
-    rows, offsets = poses[:, :3, 0], poses[:, :3, 3] - poses[:, :3, 3].mean(axis=0)
+    rows, offsets = poses[:, :3, 0], poses[:, :3, 3] - poses[0, :3, 3]
+    offsets -= offsets.mean(axis=0)
     row_scatter = rows.T @ rows / len(rows)
     flight_scatter = offsets.T @ offsets / max(np.sum(offsets**2), np.finfo(float).tiny)
     for scatter in (row_scatter, row_scatter + flight_scatter):
         spread, axes = np.linalg.eigh(scatter)
-        if spread[1] > 0.05 and spread[1] > 25 * spread[0]:
+        if spread[1] > 0.05 and spread[1] > 10 * spread[0]:
             up = axes[:, 0] * np.sign(_uprightness(axes[:, 0], poses))
             if _could_be_up(up, poses):
                 return up

@@ -55,11 +55,12 @@ def read_header(path: Path) -> Header:
 
 
 def read_photo(
-    path: Path, size: Size, exif_applied: bool
+    path: Path, size: Size, exif_applied: bool, margin: int = 2
 ) -> tuple[UInt8[np.ndarray, "height width 3"], Bool[np.ndarray, "height width"] | None]:
     """Colours at `size`, and where the photo is opaque if it has transparency.
 
-    A JPEG is reduced while it is decoded, so memory follows `size`. Other formats are decoded whole.
+    A JPEG is reduced while it is decoded, so memory follows `size`; other formats are decoded whole. That reduction
+    aliases, so it stops at `margin` times `size` and leaves the rest to a proper filter.
     """
     with _opened(path) as image:
         header = _header(image)
@@ -71,8 +72,7 @@ def read_photo(
             turn = (_STORED_FROM_SHOWN if is_shown else _SHOWN_FROM_STORED).get(header.orientation)
         if turn is not None and header.orientation >= 5:
             size = size[1], size[0]
-        # The decoder's own reduction aliases, so leave the last factor of two to a proper filter.
-        draft = image.draft(None, (2 * size[0], 2 * size[1]))
+        draft = image.draft(None, (margin * size[0], margin * size[1]))
         image.load()
         layers = [_eight_bit(image, path).resize(size, Image.Resampling.LANCZOS, draft[1] if draft else None)]
         if image.has_transparency_data:
@@ -134,6 +134,6 @@ def _alpha(image: Image.Image) -> Image.Image:
 
 
 def _shrunk_mask(levels: Image.Image, least: int, size: Size) -> Image.Image:
-    """White where every level that a pixel at `size` covers is at least `least`."""
+    """White where all levels under a pixel are at least `least`. A box filter would miss those on its border."""
     kept = levels.point(lambda level: 255 * (level >= least))
-    return kept.resize(size, Image.Resampling.BOX).point(lambda level: 255 * (level == 255))
+    return kept.resize(size, Image.Resampling.BILINEAR).point(lambda level: 255 * (level == 255))

@@ -17,7 +17,6 @@ from geosplat.errors import InputError
 from geosplat.geo.frame import EnuOrigin
 from geosplat.scene_folder import LeftOut, Points, Split
 
-_OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])
 _IMPLIED_SUFFIXES = (".png", ".jpg", ".jpeg", ".PNG", ".JPG", ".JPEG")
 _FURTHEST_FROM_ORIGIN_M = 1e6
 
@@ -56,7 +55,8 @@ class TransformsJson:
             if not splits[path]:
                 left_out.append(LeftOut(path, "it is in none of the splits"))
                 continue
-            pose = world_from_file @ read_rigid(frame, "transform_matrix") @ _OPENGL_FROM_OPENCV
+            pose = world_from_file @ read_rigid(frame, "transform_matrix")
+            pose[:3, 1:3] *= -1  # The file's cameras have y up and look along -z.
             if origin and splits[path] == TRAINING and np.linalg.norm(pose[:3, 3]) > _FURTHEST_FROM_ORIGIN_M:
                 raise InputError(
                     f'{frame.where} lies {np.linalg.norm(pose[:3, 3]) / 1000:,.0f} km from "enu_origin". Give poses in '

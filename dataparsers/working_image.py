@@ -55,8 +55,9 @@ class WorkingImage:
         """The image, and its mask unless every pixel is usable."""
         lens, camera = self.original.lens, self.unturned
         size = camera.width, camera.height
-        decoded_size = _fitted(lens, 2 * max(size)) if lens.distorts else size
-        rgb, mask = read_photo(self.photo.path, decoded_size, self.original.exif_applied)
+        # Either way a JPEG is decoded at twice the working size or more.
+        decoded_size, margin = (_fitted(lens, 2 * max(size)), 1) if lens.distorts else (size, 2)
+        rgb, mask = read_photo(self.photo.path, decoded_size, self.original.exif_applied, margin)
         if self.photo.mask_path:
             given = read_mask(self.photo.mask_path, decoded_size)
             mask = given if mask is None else mask & given
@@ -130,5 +131,5 @@ def _undistorted(
         return np.asarray(Image.fromarray(remapped).resize(size, reduction))
 
     if mask is not None:
-        mask = resampled(mask * np.uint8(255), cv2.INTER_LINEAR, Image.Resampling.BOX) == 255
+        mask = resampled(mask * np.uint8(255), cv2.INTER_LINEAR, Image.Resampling.BILINEAR) == 255
     return resampled(rgb, cv2.INTER_CUBIC, Image.Resampling.LANCZOS), mask

@@ -20,6 +20,7 @@ from tyro.conf import Suppress
 
 from geosplat.camera import Camera
 from geosplat.errors import InputError
+from geosplat.host.cameras import SWAP_OPENCV_OPENGL
 from geosplat.scene_folder import FORMAT_VERSION, PreparedScene, read_scene
 
 
@@ -93,7 +94,7 @@ def to_nerfstudio(cameras: Sequence[Camera]) -> Cameras:
     def column(values: list, dtype: torch.dtype = torch.float32) -> torch.Tensor:
         return torch.tensor(values, dtype=dtype).reshape(-1, 1)
 
-    poses = np.array([camera.world_from_camera[:3] for camera in cameras]).reshape(-1, 3, 4) * (1, -1, -1, 1)
+    poses = np.array([camera.world_from_camera[:3] for camera in cameras]).reshape(-1, 3, 4) @ SWAP_OPENCV_OPENGL
     kinds = [CameraType.ORTHOPHOTO if camera.orthographic else CameraType.PERSPECTIVE for camera in cameras]
     return Cameras(
         camera_to_worlds=torch.tensor(poses, dtype=torch.float32),
