@@ -89,6 +89,13 @@ class SplatTrainerConfig(TrainerConfig):
     def get_base_dir(self) -> Path:
         return self.run_dir or super().get_base_dir()
 
+    def setup(self, **kwargs: Any) -> SplatTrainer:
+        """Make the trainer, and first the run's folder if `ns-train` has not, or if another run has used it."""
+        saved = checkpoints.in_folder(self.get_checkpoint_dir()).values() if self.run_dir else ()
+        if self.run_dir is None or (saved and self.load_checkpoint not in saved):
+            self.save_config()
+        return super().setup(**kwargs)
+
     def print_to_terminal(self) -> None:
         """Print nothing: the whole config would scroll away all else, and it is in `config.yml`."""
 

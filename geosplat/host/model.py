@@ -169,7 +169,15 @@ class SplatModel(SplatfactoModel):
 
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        return self.view_outputs(camera_from_nerfstudio(camera), obb_box)
+        try:
+            ideal = camera_from_nerfstudio(camera)
+        except InputError:
+            if threading.current_thread() not in self._viewer_backgrounds:
+                raise
+            # An error would end the viewer's render thread, so its fisheye and panorama previews stay blank.
+            blank = self.get_empty_outputs(int(camera.width), int(camera.height), self._view_background())
+            return {name: blank[name] for name in ("rgb", "depth", "accumulation")}
+        return self.view_outputs(ideal, obb_box)
 
     @torch.no_grad()
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:

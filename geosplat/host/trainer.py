@@ -37,9 +37,6 @@ class SplatTrainer(Trainer):
     pipeline: SplatPipeline
 
     def __init__(self, config: "SplatTrainerConfig", local_rank: int = 0, world_size: int = 1) -> None:
-        # `ns-train` has done this already. It finds the device, which the base constructor reads.
-        if config.run_dir is None:
-            config.save_config()
         super().__init__(config, local_rank, world_size)
         self.stop_training = False
         self.held_out_scores: dict[str, float] = {}
