@@ -1,5 +1,6 @@
 """How closely a render matches a photo: PSNR, SSIM and LPIPS of 8-bit RGB images."""
 
+import warnings
 from functools import cache
 
 import cv2
@@ -68,7 +69,9 @@ def lpips_network() -> torch.nn.Module:
                 f"LPIPS needs {VGG_REPOSITORY} (553 MB), which could not be downloaded ({type(error).__name__}). "
                 "Connect to the Hugging Face hub once, or copy that model into its cache."
             ) from error
-    network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="torchvision")  # The package uses a deprecated argument.
+        network = LPIPS(net="vgg", pnet_rand=True, verbose=False)
     with safe_open(path, "pt") as vgg:
         # The network's "slice2.5.weight" is the file's "features.5.weight".
         weights = {key: vgg.get_tensor("features." + key.split(".", 1)[1]) for key in network.net.state_dict()}

@@ -65,7 +65,7 @@ class SplatTrainerConfig(TrainerConfig):
         if name == "viewer" and self.run_id:
             # This is `ns-viewer`, replacing the saved settings with its own.
             value = viewer.on_loopback(value)
-            viewer.use_shipped_client()
+            viewer.prepare_viser()
         super().__setattr__(name, value)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from geosplat.capture import Capture, View
 from geosplat.errors import InputError
 from geosplat.geo.frame import SceneFrame
 from geosplat.host.cameras import camera_from_nerfstudio
+from geosplat.host.viewer import PropertiesUnlisted
 from geosplat.metrics import to_8_bits
 
 NO_HELD_OUT_VIEWS = (
@@ -45,7 +46,7 @@ class SplatDataManagerConfig(FullImageDatamanagerConfig):
     fps_reset_every: Suppress[int] = 100
 
 
-class SplatDataManager(FullImageDatamanager):
+class SplatDataManager(PropertiesUnlisted, FullImageDatamanager):
     """Serves each training photo once per pass, in an order that depends only on the seed and the step."""
 
     config: SplatDataManagerConfig

@@ -25,6 +25,7 @@ from geosplat.capture import Capture
 from geosplat.errors import InputError
 from geosplat.gaussians import SH_DC, Gaussians
 from geosplat.host.cameras import camera_from_nerfstudio, camera_from_rays
+from geosplat.host.viewer import PropertiesUnlisted
 from geosplat.render import photometric_loss, render
 
 
@@ -48,7 +49,7 @@ class SplatModelConfig(ModelConfig):
     prompt: Suppress[str | None] = None
 
 
-class SplatModel(SplatfactoModel):
+class SplatModel(PropertiesUnlisted, SplatfactoModel):
     """Renders, scores and loads whatever Gaussians a subclass holds.
 
     It derives from Splatfacto because `ns-export` and the viewer test for that class, and replaces all its behaviour.
@@ -221,7 +222,9 @@ class SplatModel(SplatfactoModel):
     @torch.no_grad()
     def finite_gaussians(self) -> Gaussians:
         """The Gaussians without those that hold a NaN or infinity, one of which would abort `ns-export`."""
-        gaussians = self.gaussians()
+        gaussians = self.gaussians().map(Tensor.detach)
+        if all(attribute.sum().isfinite() for attribute in gaussians.attributes().values()):
+            return gaussians
         sums = torch.stack([attribute.flatten(1).sum(dim=1) for attribute in gaussians.attributes().values()])
         return gaussians[sums.isfinite().all(dim=0)]
 

@@ -5,6 +5,7 @@ import gc
 import shlex
 import signal
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -23,7 +24,7 @@ from geosplat.host import checkpoints
 from geosplat.host.optimisers import DecaySchedulerConfig
 from geosplat.host.pipeline import SplatPipeline
 from geosplat.host.process import deferred_signals
-from geosplat.host.viewer import use_shipped_client
+from geosplat.host.viewer import prepare_viser
 from geosplat.progress import say
 
 if TYPE_CHECKING:
@@ -37,7 +38,9 @@ class SplatTrainer(Trainer):
     pipeline: SplatPipeline
 
     def __init__(self, config: "SplatTrainerConfig", local_rank: int = 0, world_size: int = 1) -> None:
-        super().__init__(config, local_rank, world_size)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*GradScaler", FutureWarning)
+            super().__init__(config, local_rank, world_size)
         self.stop_training = False
         self.held_out_scores: dict[str, float] = {}
         """Mean PSNR and SSIM at the latest step that scored all held-out views."""
@@ -49,7 +52,7 @@ class SplatTrainer(Trainer):
     # Setting up
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
-        use_shipped_client()
+        prepare_viser()
         try:
             super().setup(test_mode)
         except KeyboardInterrupt:

@@ -1,13 +1,23 @@
-"""Keeping nerfstudio's viewer on this computer."""
+"""Keeping nerfstudio's viewer on this computer, and quick to start."""
 
+import tarfile
 from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 from nerfstudio.configs.base_config import ViewerConfig
-from viser import _client_autobuild
+from viser import _client_autobuild, _gui_api, _gui_handles, _icons
 
 from geosplat.host.process import flag_value
 
 LOOPBACK = "127.0.0.1"
+
+
+class PropertiesUnlisted:
+    """Hides a module's properties from the viewer, which would evaluate each several times in search of controls."""
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if not isinstance(getattr(type(self), name, None), property)]
 
 
 def on_loopback(config: ViewerConfig) -> ViewerConfig:
@@ -17,7 +27,18 @@ def on_loopback(config: ViewerConfig) -> ViewerConfig:
     return config
 
 
-def use_shipped_client() -> None:
-    """Stop viser from downloading Node to rebuild its web page, as it does when a copy has changed its file dates."""
+def prepare_viser() -> None:
+    """Mend two habits of viser 0.2.7, the release that nerfstudio pins."""
+    # It downloads Node to rebuild its web page if copying the environment has changed the files' dates.
     if (_client_autobuild.build_dir / "index.html").exists():
         _client_autobuild.ensure_client_is_built = lambda: None
+    # It reads through its whole archive of icons for every button.
+    _gui_api.svg_from_icon = _gui_handles.svg_from_icon = lambda name: _svg_icons()[name]
+
+
+@cache
+def _svg_icons() -> dict[str, str]:
+    with tarfile.open(_icons.ICONS_DIR / "tabler-icons.tar") as archive:
+        return {
+            Path(entry.name).stem: file.read().decode() for entry in archive if (file := archive.extractfile(entry))
+        }

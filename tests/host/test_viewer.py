@@ -1,0 +1,40 @@
+import sys
+
+import pytest
+import viser
+import yaml
+from nerfstudio.configs.base_config import ViewerConfig
+from nerfstudio.viewer.utils import parse_object
+from nerfstudio.viewer.viewer_elements import ViewerCheckbox, ViewerElement
+from viser import _client_autobuild, _gui_api, _icons
+
+from geosplat.host.viewer import prepare_viser
+from tests.host.toy import ready, toy_config
+
+
+@pytest.mark.parametrize(("flags", "host"), [([], "127.0.0.1"), (["--viewer.websocket-host", "0.0.0.0"], "0.0.0.0")])
+def test_ns_viewer_leaves_loopback_only_when_told_to(tiny_scene, tmp_path, monkeypatch, flags, host):
+    saved = toy_config(tiny_scene, tmp_path)
+    saved.save_config()
+    monkeypatch.setattr(sys, "argv", ["ns-viewer", *flags])
+    config = yaml.load((saved.run_dir / "config.yml").read_text(), yaml.Loader)
+    config.viewer = ViewerConfig()
+    assert config.viewer.websocket_host == host
+
+
+def test_the_search_for_controls_finds_them_without_computing_anything(tiny_scene, tmp_path):
+    pipeline = ready(toy_config(tiny_scene, tmp_path)).pipeline
+    pipeline.model.switch = ViewerCheckbox("Switch", False)
+    pipeline.model.gaussians = pipeline.datamanager._load_images = lambda *_, **__: pytest.fail("work was done")
+    assert [control for _, control in parse_object(pipeline, ViewerElement, "")] == [pipeline.model.switch]
+
+
+def test_a_page_that_looks_stale_is_not_rebuilt(monkeypatch):
+    prepare_viser()
+    monkeypatch.setattr(_client_autobuild, "_modified_time_recursive", lambda _: pytest.fail("dates were compared"))
+    assert _client_autobuild.ensure_client_is_built() is None
+
+
+def test_icons_are_visers_own():
+    prepare_viser()
+    assert _gui_api.svg_from_icon(viser.Icon.CAMERA) == _icons.svg_from_icon(viser.Icon.CAMERA)
