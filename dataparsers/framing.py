@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from geosplat.camera import Camera
 from geosplat.geo.frame import EnuOrigin, SceneFrame
+from geosplat.geo.plane import dominant_plane
 
 _Z = np.array([0.0, 0.0, 1.0])
 _MOST_POINTS = 5000
@@ -119,25 +120,16 @@ def _ground_normal(poses: np.ndarray, points: np.ndarray) -> np.ndarray | None:
     """The plane with the most points, among those that lie below the cameras and could not be a wall."""
     if len(points) < _FEWEST_POINTS:
         return None
-    middle = np.median(points, axis=0)
-    points, positions = points - middle, poses[:, :3, 3] - middle
-    tolerance = 0.01 * np.median(KDTree(positions).query(points)[0])
-    best, best_normal = np.zeros(len(points), bool), _Z
-    for a, b, c in points[np.random.default_rng(0).integers(len(points), size=(1000, 3))]:
-        normal = np.cross(b - a, c - a)
-        if np.linalg.norm(normal) <= tolerance**2:
-            continue
-        normal *= np.copysign(1 / np.linalg.norm(normal), np.median((positions - a) @ normal))
-        on_plane = np.abs((points - a) @ normal) < tolerance
-        if on_plane.sum() > best.sum() and _could_be_up(normal, poses):
-            best, best_normal = on_plane, normal
-    if best.sum() < max(_FEWEST_POINTS, 0.15 * len(points)):
+    positions = poses[:, :3, 3]
+    tolerance = float(0.01 * np.median(KDTree(positions).query(points)[0]))
+    found = dominant_plane(points, positions, tolerance, lambda normal: _could_be_up(normal, poses))
+    if found is None:
         return None
-    spread, axes = np.linalg.eigh(np.cov(points[best].T))
+    plane, on_plane = found
+    if on_plane.sum() < max(_FEWEST_POINTS, 0.15 * len(points)):
+        return None
     # Points along one line, such as a shore, fit a plane at any tilt.
-    if spread[1] < (3 * tolerance) ** 2:
-        return None
-    return axes[:, 0] * np.sign(axes[:, 0] @ best_normal)
+    return plane.normal if np.linalg.eigvalsh(np.cov(points[on_plane].T))[1] > (3 * tolerance) ** 2 else None
 
 
 def _sin(angle_deg: float) -> float:
