@@ -60,8 +60,14 @@ class Camera:
         u, v = pixels[..., 0], pixels[..., 1]
         return (depth > 0) & (u >= 0) & (u < self.width) & (v >= 0) & (v < self.height)
 
-    def pixel_centres(self) -> Float[np.ndarray, "height width 2"]:
-        return np.stack(np.meshgrid(np.arange(self.width) + 0.5, np.arange(self.height) + 0.5), axis=-1)
+    def pixel_centres(self, stride: int = 1) -> Float[np.ndarray, "rows columns 2"]:
+        return np.stack(np.meshgrid(np.arange(0.5, self.width, stride), np.arange(0.5, self.height, stride)), axis=-1)
+
+    def directions(self, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 3"]:
+        """The unit vectors, in the world, along which the camera looks at these pixel coordinates."""
+        xy = (pixels - (self.cx, self.cy)) / (self.fx, self.fy) * (not self.orthographic)
+        rays = xy @ self.world_from_camera[:3, :2].T + self.forward
+        return rays / np.sqrt(1 + xy[..., :1] ** 2 + xy[..., 1:] ** 2)
 
     def pixel_size(self, depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
         """The length that one pixel spans at these depths, across the viewing direction."""
