@@ -8,6 +8,7 @@ from dataparsers.framing import choose_frame
 from dataparsers.survey import TRAINING, Survey
 from dataparsers.working_image import WorkingImage
 from geosplat.errors import InputError
+from geosplat.maps.request import LayerRequest, describe
 from geosplat.progress import say, stage
 from geosplat.scene_folder import Points, PreparedView, ViewWithPixels, write_scene
 
@@ -16,7 +17,7 @@ MAX_IMAGE_SIZE_PX = 8000
 """Undistortion may sample four times as finely, and OpenCV remaps at most 32,767 pixels a side."""
 
 
-def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int) -> None:
+def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int, layers: LayerRequest | None = None) -> None:
     """Say what was found, and write `folder` whole or not at all."""
     if not MIN_IMAGE_SIZE_PX <= max_image_size_px <= MAX_IMAGE_SIZE_PX:
         raise InputError(
@@ -35,6 +36,9 @@ def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int) -> None:
     )
     for line in (*found, *(f"Left out {entry.path}: {entry.reason}." for entry in survey.left_out)):
         say(line)
+    maps = (layers or LayerRequest()).read([frame.camera_in_scene(image.camera) for image in training], frame)
+    for line in describe(maps):
+        say(line)
 
     def views() -> Iterator[ViewWithPixels]:
         names = _view_names(training) | _view_names(held_out)
@@ -46,7 +50,7 @@ def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int) -> None:
 
     points = Points(frame.scene_from_world(survey.points.xyz), survey.points.rgb)
     with stage("Preparing the photos"):
-        write_scene(folder, frame, views(), points, found, survey.left_out)
+        write_scene(folder, frame, views(), points, (*found, *describe(maps)), survey.left_out, maps)
 
 
 def _describe_sizes(images: Sequence[WorkingImage]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from jaxtyping import Bool, Float, UInt8
 
 from geosplat.camera import Camera
 from geosplat.geo.frame import SceneFrame
+from geosplat.maps.layers import MapLayers
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,3 +32,5 @@ class Capture:
     views: tuple[View, ...]
     points: Float[np.ndarray, "n 3"] = field(default_factory=lambda: np.zeros((0, 3)))
     frame: SceneFrame = field(default_factory=SceneFrame)
+    maps: MapLayers = field(default_factory=MapLayers)
+    """In east-north-up metres about `frame.origin`."""

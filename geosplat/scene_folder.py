@@ -17,10 +17,12 @@ from geosplat.errors import InputError
 from geosplat.files import written_whole
 from geosplat.geo.frame import EnuOrigin, SceneFrame
 from geosplat.lens import Lens
+from geosplat.maps.layers import MapLayers
 
 FORMAT_VERSION = 1
 _INDEX = "scene.json"
 _POINTS = "points.npz"
+_READ_ERRORS = (OSError, EOFError, BadZipFile, ValueError, KeyError, TypeError)
 
 Split = Literal["train", "val", "test"]
 
@@ -107,9 +109,17 @@ class PreparedScene:
             view.name, view.camera, _read_png(self.image_path(view)), None if mask is None or mask.all() else mask
         )
 
+    def maps(self) -> MapLayers:
+        """Read the basemap and the DEM, where the scene has them."""
+        try:
+            return MapLayers.load(self.folder)
+        except _READ_ERRORS as error:
+            raise _damaged(self.folder, error) from error
+
     def capture(self) -> Capture:
-        """The training views and the points. No held-out image is opened."""
-        return Capture(tuple(self.load(view) for view in self.split("train")), self.points.xyz, self.frame)
+        """The training views, the points and the map layers. No held-out image is opened."""
+        views = tuple(self.load(view) for view in self.split("train"))
+        return Capture(views, self.points.xyz, self.frame, self.maps())
 
 
 ViewWithPixels = tuple[PreparedView, UInt8[np.ndarray, "height width 3"], Bool[np.ndarray, "height width"] | None]
@@ -122,6 +132,7 @@ def write_scene(
     points: Points,
     found: Sequence[str] = (),
     left_out: Sequence[LeftOut] = (),
+    maps: MapLayers | None = None,
 ) -> None:
     """Create `folder`, whole or not at all. `views` is consumed one at a time, so it may be a generator."""
     with written_whole(folder) as draft:
@@ -138,6 +149,8 @@ def write_scene(
             if path.parent.is_dir() and not path.exists():
                 _write_png(path, np.ones((view.camera.height, view.camera.width), bool))
         np.savez(draft / _POINTS, xyz=points.xyz, rgb=points.rgb)
+        if maps:
+            maps.save(draft)
         index = {
             "version": FORMAT_VERSION,
             "found": list(found),
@@ -167,7 +180,7 @@ def read_scene(folder: Path) -> PreparedScene:
             found=tuple(index["found"]),
             left_out=tuple(LeftOut(Path(entry["path"]), entry["reason"]) for entry in index["left_out"]),
         )
-    except (OSError, EOFError, BadZipFile, ValueError, KeyError, TypeError) as error:
+    except _READ_ERRORS as error:
         raise _damaged(folder, error) from error
 
 
