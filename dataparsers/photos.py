@@ -1,5 +1,6 @@
 """Decoding photos and masks at a chosen size, with a clear message when a file is unusable."""
 
+import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import ExifTags, Image
+from PIL.JpegImagePlugin import JpegImageFile
+from PIL.TiffImagePlugin import STRIPBYTECOUNTS, STRIPOFFSETS, TILEBYTECOUNTS, TILEOFFSETS, TiffImageFile
 
 from geosplat.errors import InputError
 
@@ -44,14 +47,54 @@ class Header:
         return (height, width) if exif_applied and self.orientation >= 5 else (width, height)
 
     @property
+    def is_mirrored(self) -> bool:
+        """Whether the stored pixels are a mirror image of the scene."""
+        return self.orientation in (2, 4, 5, 7)
+
+    def shown_from_stored(self, pixel: tuple[float, float]) -> tuple[float, float]:
+        """Where a position among the stored pixels lies in the photo as a viewer shows it."""
+        (x, y), (width, height) = pixel, self.stored_size
+        x = width - x if self.orientation in (2, 3, 7, 8) else x
+        y = height - y if self.orientation in (3, 4, 6, 7) else y
+        return (y, x) if self.orientation >= 5 else (x, y)
+
+    @property
     def quarter_turns_to_upright(self) -> int:
         """Anticlockwise. A mirroring tag only turns the photo's top upward, since no pose takes a mirrored picture."""
         return {3: 2, 4: 2, 5: 3, 6: 3, 7: 1, 8: 1}.get(self.orientation, 0)
 
 
+def same_shape(a: Size, b: Size) -> bool:
+    """Whether one could be a reduction of the other, with each side rounded either way."""
+    return abs(a[0] * b[1] - a[1] * b[0]) < max(sum(a), sum(b))
+
+
+def fitted(size: Size, long_side_px: int) -> Size:
+    """The size, reduced if its long side is longer than this."""
+    scale = min(1.0, long_side_px / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
 def read_header(path: Path) -> Header:
-    with _opened(path) as image:
+    with opened(path) as image:
         return _header(image)
+
+
+def check_whole(path: Path) -> None:
+    """Refuse a file that was cut short. Only its two ends are read, so thousands take a second."""
+    with opened(path) as image, path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        if isinstance(image, JpegImageFile):
+            # The thumbnail, among the leading segments, has an end marker of its own.
+            whole = data.rfind(b"\xff\xd9", sum(len(segment) + 4 for _, segment in image.applist)) >= 0
+        elif isinstance(image, TiffImageFile):
+            tags = image.tag_v2
+            starts = tags.get(TILEOFFSETS) or tags.get(STRIPOFFSETS, ())
+            lengths = tags.get(TILEBYTECOUNTS) or tags.get(STRIPBYTECOUNTS, ())
+            whole = all(start + length <= len(data) for start, length in zip(starts, lengths, strict=False))
+        else:
+            whole = image.format != "PNG" or data.rfind(b"IEND") >= 0
+        if not whole:
+            raise OSError("the file is cut short")
 
 
 def read_photo(
@@ -62,7 +105,7 @@ def read_photo(
     A JPEG is reduced while it is decoded, so memory follows `size`; other formats are decoded whole. That reduction
     aliases, so it stops at `margin` times `size` and leaves the rest to a proper filter.
     """
-    with _opened(path) as image:
+    with opened(path) as image:
         header = _header(image)
         # Pillow turns a TIFF, and nothing else, as it loads it.
         is_shown = image.format == "TIFF"
@@ -83,7 +126,7 @@ def read_photo(
 
 def read_mask(path: Path, size: Size) -> Bool[np.ndarray, "height width"]:
     """True where the mask is neither black nor transparent, over the whole of each pixel at `size`."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # Any level but zero keeps a pixel, as in nerfstudio; but JPEG noise lifts black above zero.
         keep = _shrunk_mask(image.convert("L"), 128 if image.format == "JPEG" else 1, size)
         if image.has_transparency_data:
@@ -92,7 +135,8 @@ def read_mask(path: Path, size: Size) -> Bool[np.ndarray, "height width"]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    """The image, not yet decoded. Any fault in reading it, here or in the block, becomes an `InputError`."""
     too_large = InputError(f"{path} has more than the limit of {MAX_PHOTO_PIXELS:,} pixels. Reduce or crop it.")
     try:
         with Image.open(path) as image:

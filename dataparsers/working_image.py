@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import Image
 
-from dataparsers.photos import Size, read_header, read_mask, read_photo
+from dataparsers.photos import check_whole, fitted, read_header, read_mask, read_photo, same_shape
 from dataparsers.survey import Photo
 from geosplat.camera import Camera
 from geosplat.errors import InputError
@@ -28,9 +28,11 @@ class WorkingImage:
 
     @classmethod
     def plan(cls, photo: Photo, max_size_px: int) -> "WorkingImage":
+        check_whole(photo.path)
         original = _match_lens_to_photo(photo)
         lens = original.lens
-        if photo.mask_path and not _same_shape(mask_size := read_header(photo.mask_path).stored_size, lens):
+        full_size = lens.width, lens.height
+        if photo.mask_path and not same_shape(mask_size := read_header(photo.mask_path).stored_size, full_size):
             raise InputError(
                 f"{photo.mask_path} is {mask_size[0]} x {mask_size[1]} pixels, but the camera of {photo.path.name} is "
                 f"{lens.width} x {lens.height}. Make the mask again in that shape."
@@ -41,7 +43,7 @@ class WorkingImage:
             raise InputError(
                 f"{photo.path} cannot be undistorted: {error}. Check its camera model and coefficients."
             ) from error
-        return cls(photo, original, camera.resized(*_fitted(lens, max_size_px)))
+        return cls(photo, original, camera.resized(*fitted(full_size, max_size_px)))
 
     @property
     def camera(self) -> Camera:
@@ -56,7 +58,7 @@ class WorkingImage:
         lens, camera = self.original.lens, self.unturned
         size = camera.width, camera.height
         # Either way a JPEG is decoded at twice the working size or more.
-        decoded_size, margin = (_fitted(lens, 2 * max(size)), 1) if lens.distorts else (size, 2)
+        decoded_size, margin = (fitted((lens.width, lens.height), 2 * max(size)), 1) if lens.distorts else (size, 2)
         rgb, mask = read_photo(self.photo.path, decoded_size, self.original.exif_applied, margin)
         if self.photo.mask_path:
             given = read_mask(self.photo.mask_path, decoded_size)
@@ -76,24 +78,13 @@ def _match_lens_to_photo(photo: Photo) -> Original:
     """Where the lens has the photo's shape only with the EXIF turn taken the other way, the shape decides."""
     header, lens = read_header(photo.path), photo.lens
     for exif_applied in (photo.exif_applied, not photo.exif_applied):
-        if _same_shape(size := header.size(exif_applied), lens):
+        if same_shape(size := header.size(exif_applied), (lens.width, lens.height)):
             turns = 0 if exif_applied else header.quarter_turns_to_upright
             return Original(photo.path, lens.resized(*size), exif_applied, turns)
     raise InputError(
         f"{photo.path} is {header.stored_size[0]} x {header.stored_size[1]} pixels, but its camera is {lens.width} x "
         f"{lens.height}, which is another shape. Use the uncropped, unturned photo, or correct the camera."
     )
-
-
-def _same_shape(size: Size, lens: Lens) -> bool:
-    """Whether one could be a reduction of the other, with each side rounded either way."""
-    width, height = size
-    return abs(width * lens.height - height * lens.width) < max(width + height, lens.width + lens.height)
-
-
-def _fitted(lens: Lens, max_size_px: int) -> Size:
-    scale = min(1.0, max_size_px / max(lens.width, lens.height))
-    return max(1, round(lens.width * scale)), max(1, round(lens.height * scale))
 
 
 def _turned_anticlockwise(camera: Camera) -> Camera:
