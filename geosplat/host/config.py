@@ -4,7 +4,7 @@ import shutil
 import uuid
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import yaml
 from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, ViewerConfig
@@ -106,7 +106,7 @@ class SplatTrainerConfig(TrainerConfig):
             say("Starting a new run with the options in --load-config; other flags are ignored. --load-dir resumes.")
             self.run_dir, self.timestamp = None, TrainerConfig.timestamp
         self.set_timestamp()
-        self.machine.device_type = usable_device(self.machine.device_type)
+        self.machine.device_type = "cuda" if usable_device(self.machine.device_type) == "cuda" else "cpu"
         if isinstance(parser := self.pipeline.datamanager.dataparser, PreparedDataParserConfig):
             parser.device_type = self.machine.device_type
         source = self._find_run_to_resume()
@@ -175,7 +175,7 @@ class SplatTrainerConfig(TrainerConfig):
         if (
             (folder / CONFIG_FILE).exists()
             and scene.is_dir()
-            and not self.pipeline.datamanager.data.is_relative_to(scene)
+            and not self.pipeline.datamanager.dataparser.data.is_relative_to(scene)
         ):
             # A run that stopped early left this, perhaps from other data.
             shutil.rmtree(scene)
@@ -200,4 +200,4 @@ def load_run(config_path: Path) -> SplatPipeline:
         checkpoints.find(config._follow(config_path).get_checkpoint_dir())
         return config
 
-    return eval_setup(config_path, update_config_callback=follow)[1]
+    return cast(SplatPipeline, eval_setup(config_path, update_config_callback=follow)[1])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, cast
 
 import numpy as np
 import torch
@@ -63,10 +63,12 @@ class SplatDataManager(PropertiesUnlisted, FullImageDatamanager):
     def create_eval_dataset(self) -> InputDataset:
         dataset = super().create_eval_dataset()
         if len(dataset) == 0:
-            dataset.cameras = _NoCameras()
+            dataset.cameras = cast(Cameras, _NoCameras())
         return dataset
 
-    def _load_images(self, split: Literal["train", "eval"], cache_images_device: str) -> list[dict[str, Any]]:
+    def _load_images(
+        self, split: Literal["train", "eval"], cache_images_device: Literal["cpu", "gpu"]
+    ) -> list[dict[str, Any]]:
         # "gpu" means our own device. The alternative pins memory, which needs CUDA.
         on_cpu = torch.device(self.device).type == "cpu"
         batches = super()._load_images(split, "gpu" if on_cpu else cache_images_device)

@@ -164,7 +164,7 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
     def get_outputs(self, camera: Cameras | RayBundle) -> dict[str, Any]:
         if isinstance(camera, RayBundle):
             return self.get_outputs_for_camera_ray_bundle(camera)
-        if self.training and "cam_idx" in (camera.metadata or {}):
+        if self.training and camera.metadata and "cam_idx" in camera.metadata:
             return self.training_outputs(camera_from_nerfstudio(camera), int(camera.metadata["cam_idx"]))
         return self.get_outputs_for_camera(camera)
 
@@ -176,7 +176,9 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
             if threading.current_thread() not in self._viewer_backgrounds:
                 raise
             # An error would end the viewer's render thread, so its fisheye and panorama previews stay blank.
-            blank = self.get_empty_outputs(int(camera.width), int(camera.height), self._view_background())
+            blank: dict[str, Any] = self.get_empty_outputs(
+                int(camera.width), int(camera.height), self._view_background()
+            )
             return {name: blank[name] for name in ("rgb", "depth", "accumulation")}
         return self.view_outputs(ideal, obb_box)
 

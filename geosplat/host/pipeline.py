@@ -36,7 +36,7 @@ class SplatPipeline(VanillaPipeline):
         # `ns-eval` and its siblings choose any GPU that they see, even one for which gsplat cannot be built.
         if torch.device(device).type == "cuda" and usable_device("cuda") != "cuda":
             device = "cpu"
-        super().__init__(config, device, **kwargs)
+        super().__init__(config, str(device), **kwargs)
         self.wants_training_metrics = True
         """The trainer clears this on steps that it does not log."""
 

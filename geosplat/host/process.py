@@ -14,7 +14,7 @@ from geosplat.errors import GeosplatError
 @cache
 def report_errors_plainly() -> None:
     """Let an uncaught `GeosplatError` end the process with its message alone. Other errors keep their traceback."""
-    previous = sys.excepthook
+    previous, previous_in_threads = sys.excepthook, threading.excepthook
 
     def report(kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         if isinstance(error, GeosplatError):
@@ -22,7 +22,12 @@ def report_errors_plainly() -> None:
         else:
             previous(kind, error, traceback)
 
-    sys.excepthook = report
+    def report_in_thread(failure: threading.ExceptHookArgs) -> None:
+        # TensorBoard's writer hands its error to the training thread too, which reports it.
+        if not (isinstance(failure.exc_value, OSError) and type(failure.thread).__module__.startswith("tensorboard.")):
+            previous_in_threads(failure)
+
+    sys.excepthook, threading.excepthook = report, report_in_thread
 
 
 def flag_value(flag: str) -> str | None:

@@ -105,7 +105,7 @@ class SplatTrainer(Trainer):
                 self._run_steps(signals)
                 self.save_checkpoint(self.step)
             finally:
-                self._close_logs()
+                self._write_logs(close=True)
                 if signals or self.config.viewer.quit_on_train_completion:
                     self._stop_viewer()
         if signals:
@@ -225,17 +225,13 @@ class SplatTrainer(Trainer):
         checkpoints.write(self.checkpoint_dir, state, keep_others=not self.config.save_only_latest_checkpoint)
         self._saved_step = step
 
-    def _write_logs(self) -> None:
+    def _write_logs(self, close: bool = False) -> None:
+        """nerfstudio itself never flushes TensorBoard's file, and would log this process's next run into it too."""
         try:
             writer.write_out_storage()
-        except OSError as error:
-            say(f"Cannot write the logs in {self.base_dir}: {error}. Training goes on without them.")
-            writer.EVENT_WRITERS.clear()
-
-    def _close_logs(self) -> None:
-        """nerfstudio never flushes TensorBoard's file, and would log a later run of this process into it too."""
-        self._write_logs()
-        while writer.EVENT_WRITERS:
-            if isinstance(log := writer.EVENT_WRITERS.pop(), writer.TensorboardWriter):
-                with suppress(OSError):
+            while close and writer.EVENT_WRITERS:
+                if isinstance(log := writer.EVENT_WRITERS.pop(), writer.TensorboardWriter):
                     log.tb_writer.close()
+        except OSError as error:
+            say(f"Cannot write the logs in {self.base_dir}: {error}. Going on without them.")
+            writer.EVENT_WRITERS.clear()

@@ -33,7 +33,7 @@ def prepare_viser() -> None:
     if (_client_autobuild.build_dir / "index.html").exists():
         _client_autobuild.ensure_client_is_built = lambda: None
     # It reads through its whole archive of icons for every button.
-    _gui_api.svg_from_icon = _gui_handles.svg_from_icon = lambda name: _svg_icons()[name]
+    _gui_api.svg_from_icon = _gui_handles.svg_from_icon = lambda icon_name: _svg_icons()[icon_name]
 
 
 @cache

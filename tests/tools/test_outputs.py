@@ -107,7 +107,8 @@ def test_the_exported_ply_renders_like_the_run(tiny_run, pipeline, renders, tmp_
     vertices = PlyData.read(tmp_path / "splat/splat.ply")["vertex"].data
 
     def columns(*prefixes):
-        return torch.tensor(np.array([vertices[name] for name in vertices.dtype.names if name.startswith(prefixes)])).T
+        values = [vertices[name] for name in vertices.dtype.names if name.startswith(prefixes)]
+        return torch.tensor(np.array(values, np.float32).reshape(len(values), len(vertices))).T
 
     gaussians = Gaussians(
         means=columns("x", "y", "z"),

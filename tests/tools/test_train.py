@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from geosplat.host.config import load_run
 from tests.tools.runs import STEPS, Run, command, finish, only_run, read_until, start, train
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and resource limits")
@@ -31,7 +32,7 @@ def test_training_reports_progress_and_exits_with_one_checkpoint(tiny_run):
 def test_tensorboard_holds_the_last_steps_loss_scores_and_picture(tiny_run):
     events = EventAccumulator(str(tiny_run.folder)).Reload()
     assert events.Scalars("Train Loss")[-1].step == STEPS - 1
-    assert events.Scalars("Train Metrics Dict/psnr")[-1].value > events.Scalars("Train Metrics Dict/psnr")[0].value
+    assert events.Scalars("Train Metrics Dict/psnr")[-1].value > 15
     assert events.Scalars("Eval Images Metrics Dict (all images)/ssim")[-1].step == STEPS - 1
     assert events.Images("Eval Images/img")[-1].step == STEPS - 1
 
@@ -61,10 +62,9 @@ def test_resuming_needs_only_the_run_and_goes_on_learning(tiny_run, tmp_path):
     run = train("--load-dir", tiny_run.folder, "--max-num-iterations", 2 * STEPS, cwd=tmp_path)
     assert run.checkpoint()["step"] == 2 * STEPS - 1
     assert (run.folder / "scene").is_dir()
-    before, after = (EventAccumulator(str(one.folder)).Reload().Scalars("Train Loss")[-2:] for one in (tiny_run, run))
-    assert after[-1].step == 2 * STEPS - 1
-    assert sum(event.value for event in after) < sum(event.value for event in before)
-    assert any(not torch.equal(tensor, tiny_run.tensors()[name]) for name, tensor in run.tensors().items())
+    before, after = (load_run(one.config).train() for one in (tiny_run, run))
+    for step in range(3):
+        assert after.get_train_loss_dict(step)[2]["psnr"] > before.get_train_loss_dict(step)[2]["psnr"]
 
 
 @posix_only
@@ -90,8 +90,8 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole(tiny_run, tmp_path):
     run = Run(shutil.copytree(tiny_run.folder, tmp_path / "outputs/town/geoprop-gs/full"))
     saved = run.checkpoint_files[0].read_bytes()
     log = command(
-        *("ns-train", "geoprop-gs", "--load-dir", run.folder, "--timestamp", "full", "--steps-per-save", 10),
-        *("--max-num-iterations", STEPS + 300),
+        *("ns-train", "geoprop-gs", "--load-dir", run.folder, "--timestamp", "full", "--steps-per-save", 30),
+        *("--max-num-iterations", STEPS + 30, "--logging.steps-per-log", 1),
         cwd=tmp_path,
         # Room for config.yml, but for neither a checkpoint nor all of TensorBoard's log.
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),

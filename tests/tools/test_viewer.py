@@ -40,14 +40,15 @@ def viewer_page(*arguments, cwd):
 
 
 def wait_for_the_town(page, screenshot):
-    """Wait until grass fills part of the canvas. Neither the empty viewer nor its controls are green."""
+    """Wait until roofs, paving and grass fill part of the canvas, which is grey or blue while empty."""
     deadline = time.monotonic() + PATIENCE_S
     while True:
-        red, green, blue = np.asarray(Image.open(io.BytesIO(page.screenshot(path=screenshot))).convert("RGB"), int).T
-        share = np.mean((green > red) & (green > blue + 15))
-        if share > 0.02:
+        canvas = Image.open(io.BytesIO(page.screenshot(path=screenshot))).convert("RGB").crop((0, 60, 560, 500))
+        _, green, blue = np.asarray(canvas, int).T
+        share = np.mean(green > blue + 10)
+        if share > 0.05:
             return
-        assert time.monotonic() < deadline, f"only {share:.1%} of {screenshot} is green"
+        assert time.monotonic() < deadline, f"the town fills only {share:.1%} of {screenshot}"
         page.wait_for_timeout(500)
 
 
