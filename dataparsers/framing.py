@@ -74,10 +74,10 @@ def _guess_subject(cameras: Sequence[Camera], poses: np.ndarray) -> np.ndarray:
 def _find_up(poses: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, str]:
     """The upward direction, which is `_Z` itself where the input is already level, and the evidence for it."""
     kept = _Z, "the input's z axis is already up"
-    level = _up_of_level_cameras(poses)
+    level = up_of_level_cameras(poses)
     if level is not None and _within(level, _Z, _GIMBAL_ERROR_DEG):
         return kept
-    ground = _ground_normal(poses, points)
+    ground = ground_normal(poses, points)
     if ground is not None:
         return kept if _within(ground, _Z, _GROUND_SLOPE_DEG) else (ground, "levelled on the ground among the points")
     # A few leaning cameras fit some plane by chance, which is no reason to give up a plausible z.
@@ -101,7 +101,7 @@ def _could_be_up(up: np.ndarray, poses: np.ndarray) -> bool:
     return bool(roll < _sin(_CAMERA_TILT_DEG)) and _uprightness(up, poses) > 0.5
 
 
-def _up_of_level_cameras(poses: np.ndarray) -> np.ndarray | None:
+def up_of_level_cameras(poses: np.ndarray) -> np.ndarray | None:
     """Image rows are horizontal. Where all are parallel, so is the flight. None if that singles out no direction."""
     rows, offsets = poses[:, :3, 0], poses[:, :3, 3] - poses[0, :3, 3]
     offsets -= offsets.mean(axis=0)
@@ -116,7 +116,7 @@ def _up_of_level_cameras(poses: np.ndarray) -> np.ndarray | None:
     return None
 
 
-def _ground_normal(poses: np.ndarray, points: np.ndarray) -> np.ndarray | None:
+def ground_normal(poses: np.ndarray, points: np.ndarray) -> np.ndarray | None:
     """The plane with the most points, among those that lie below the cameras and could not be a wall."""
     if len(points) < _FEWEST_POINTS:
         return None
