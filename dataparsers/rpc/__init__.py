@@ -1,0 +1,1 @@
+"""Satellite images with rational polynomial cameras (RPCs), from files to a scene folder."""
