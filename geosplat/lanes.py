@@ -9,13 +9,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from geosplat.parallel import inline
+from geosplat.parallel import inline, serial
 
 WIDTH = 16
 
@@ -232,6 +233,14 @@ def store(context: Any, builder: Any, given: Any, array: Any, offset: Any, value
     return context.get_dummy_value()
 
 
+@_primitive(types.none)
+def prefetch(context: Any, builder: Any, given: Any, array: Any, offset: Any) -> Any:
+    """`prefetch(array, offset)`: start loading an element that will be needed soon."""
+    address = builder.bitcast(_address(context, builder, given[0], array, offset), cgutils.voidptr_t)
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
+    return context.get_dummy_value()
+
+
 def _addresses(context: Any, builder: Any, kind: types.Array, array: Any, offsets: Any) -> list[Any]:
     wide = [builder.sext(builder.extract_element(offsets, _I32(i)), ir.IntType(64)) for i in range(WIDTH)]
     return [_address(context, builder, kind, array, offset) for offset in wide]
@@ -312,3 +321,11 @@ def dot(a: Vec3, b: Vec3) -> Lanes:
 def rows_from(first: int, count: int) -> Ints:
     """Sixteen consecutive row numbers. Lanes past the end repeat the last row, so tails need no special case."""
     return where(to_floats(lane_numbers()) < count - first, lane_numbers() + first, count - 1)
+
+
+@serial
+def aligned_empty(size: int) -> np.ndarray:
+    """Uninitialised float32 values that start a cache line, so that no vector straddles two."""
+    padded = np.empty(size + WIDTH, np.float32)
+    skip = -np.int64(padded.ctypes.data // 4) % WIDTH
+    return padded[skip : skip + size]

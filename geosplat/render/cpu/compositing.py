@@ -9,12 +9,14 @@ from numba import prange
 from geosplat.lanes import (
     WIDTH,
     Lanes,
+    aligned_empty,
     any_lane,
     exp2,
     lane_numbers,
     load,
     maximum,
     minimum,
+    prefetch,
     spread,
     store,
     to_floats,
@@ -67,8 +69,12 @@ def _tile(index: int, image: Image) -> _Tile:
 
 
 @inline
-def _splat(splats: np.ndarray, entry: int, tile: _Tile) -> _Splat:
-    row = splats[entry & 0xFFFFFFFF]
+def _splat(splats: np.ndarray, entries: np.ndarray, position: int, tile: _Tile) -> _Splat:
+    # Depth order jumps about in memory.
+    upcoming = (entries[min(position + 12, len(entries) - 1)] & 0xFFFFFFFF) * at.SPLAT_COLUMNS
+    prefetch(splats, upcoming)
+    prefetch(splats, upcoming + at.SPLAT_COLUMNS - 1)
+    row = splats[entries[position] & 0xFFFFFFFF]
     x, y = row[at.X] - np.float32(tile.left), row[at.Y] - np.float32(tile.top)
     left, right = pixel_range(x, row[at.REACH_X], 0, tile.width)
     top, bottom = pixel_range(y, row[at.REACH_Y], 0, tile.height)
@@ -134,7 +140,7 @@ def _composite_tile(
     for position in range(bins.starts[index], bins.starts[index + 1]):
         if position % _SPLATS_PER_CHECK == 0 and _is_finished(canvas):
             break
-        splat = _splat(splats, bins.entries[position], tile)
+        splat = _splat(splats, bins.entries, position, tile)
         for block_y in range(*splat.blocks_y):
             for block_x in range(*splat.blocks_x):
                 block, _, _, _, weight = _cover(splat, block_x, block_y, canvas)
@@ -177,7 +183,7 @@ def _composite_tile_backward(
         if finished:
             store(sums, position * WIDTH, spread(0.0))
             continue
-        splat = _splat(splats, bins.entries[position], tile)
+        splat = _splat(splats, bins.entries, position, tile)
         red, green, blue, depth = splat.channels
         sum_u = sum_v = sum_uu = sum_uv = sum_vv = sum_one = sum_red = sum_green = sum_blue = sum_depth = spread(0.0)
         for block_y in range(*splat.blocks_y):
@@ -202,7 +208,7 @@ def _composite_tile_backward(
 def composite(splats: np.ndarray, bins: Bins, background: np.ndarray, image: Image, workers: int) -> None:
     """Fill `image`."""
     for worker in prange(workers):
-        canvas = np.empty(_CANVAS_SIZE, np.float32)
+        canvas = aligned_empty(_CANVAS_SIZE)
         for index in range(np.int64(worker), len(bins.starts) - 1, workers):
             _composite_tile(splats, bins, index, background, canvas, image)
 
@@ -220,12 +226,12 @@ def _add_up(entry_sums: np.ndarray, entries: np.ndarray, first: int, stop: int, 
 @kernel
 def composite_backward(splats: np.ndarray, bins: Bins, image: Image, d_image: Image, workers: int) -> np.ndarray:
     """Each splat's vector of sums. Tiles are added in a fixed order, so threads do not change the result."""
-    entry_sums = np.empty((len(bins.entries), WIDTH), np.float32)
+    entry_sums = aligned_empty(len(bins.entries) * WIDTH)
     for worker in prange(workers):
-        canvas = np.empty(_CANVAS_SIZE, np.float32)
+        canvas = aligned_empty(_CANVAS_SIZE)
         for index in range(np.int64(worker), len(bins.starts) - 1, workers):
             _composite_tile_backward(splats, bins, index, image, d_image, canvas, entry_sums)
-    sums = np.empty((len(splats), WIDTH), np.float32)
+    sums = aligned_empty(len(splats) * WIDTH).reshape((len(splats), WIDTH))
     for worker in prange(workers):
         share = np.int64(worker)
         _add_up(entry_sums, bins.entries, len(sums) * share // workers, len(sums) * (share + 1) // workers, sums)
