@@ -17,15 +17,19 @@ CUDA_IMAGE_SIZE_PX = 1600
 
 @dataclass
 class AerialDataParserConfig(PreparedDataParserConfig):
-    """Posed aerial photos, prepared once as upright, undistorted images in a level frame."""
+    """Aerial photos, with or without poses, prepared once as upright, undistorted images in a level frame."""
 
     _target: type = field(default_factory=lambda: AerialDataParser)
     data: Path = Path()
-    """A folder that holds transforms.json, or that file itself."""
+    """A folder of photos, a photogrammetry project, or a transforms.json."""
     train_indices: tuple[int, ...] | None = None
     """The photos to train on, counted from 0 in order of path; the others are held out. Overrides the data's split."""
     max_image_size: int | None = None
     """The working images' long side, in pixels. By default 1024, or 1600 for geoprop-gs on CUDA. Never enlarges."""
+    height_datum: str | None = None
+    """What the input's heights are measured from, such as ellipsoid, EGM96 or NAVD88. No height is converted."""
+    crs: str | None = None
+    """The coordinate system of a project whose poses are in map coordinates, such as EPSG:32611 or ECEF."""
     basemap: str | None = None
     """An orthophoto for ground that no photo saw: a raster, a URL with {z}/{x}/{y}, naip, or env:NAME to read one."""
     dem: str | None = None
@@ -54,18 +58,20 @@ class AerialDataParser(PreparedDataParser):
         return [*find_reader(self.config.data).files(), *self.config.layers().files()]
 
     def prepare(self, folder: Path) -> None:
-        from dataparsers.layouts import find_reader
-        from dataparsers.prepare import prepare_scene
+        from dataparsers.layouts import read_survey
+        from dataparsers.prepare import check_image_size, prepare_scene, with_height_datum
 
         layers = self.config.layers()
         layers.check()
         size_px = self.config.max_image_size
         if size_px is None:
             size_px = CUDA_IMAGE_SIZE_PX if self.config.device_type == "cuda" else CPU_IMAGE_SIZE_PX
-        prepare_scene(find_reader(self.config.data).read(self.config.train_indices), folder, size_px, layers)
+        check_image_size(size_px)
+        survey = read_survey(self.config.data, self.config.train_indices, self.config.crs)
+        prepare_scene(with_height_datum(survey, self.config.height_datum), folder, size_px, layers)
 
 
 aerial_data = DataParserSpecification(
     config=AerialDataParserConfig(),
-    description="Posed aerial photos (transforms.json), in local, map or georeferenced coordinates",
+    description="Aerial photos, bare or with poses, in local, map or georeferenced coordinates",
 )

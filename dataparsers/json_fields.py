@@ -14,6 +14,15 @@ from geosplat.errors import InputError
 MAX_JSON_BYTES = 200_000_000
 
 
+def read_json(path: Path, max_bytes: int) -> Any:
+    try:
+        if path.stat().st_size > max_bytes:
+            raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes. Split the site.")
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read as JSON ({error}). Correct it, or export it again.") from error
+
+
 @dataclass(frozen=True)
 class Fields:
     """One JSON object. A null counts as absent."""
@@ -30,12 +39,7 @@ class Fields:
 
     @classmethod
     def read(cls, path: Path) -> "Fields":
-        try:
-            if path.stat().st_size > MAX_JSON_BYTES:
-                raise InputError(f"{path} is larger than the limit of {MAX_JSON_BYTES:,} bytes. Split the site.")
-            return cls.of(json.loads(path.read_bytes()), str(path))
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{path} cannot be read as JSON ({error}). Correct it, or export it again.") from error
+        return cls.of(read_json(path, MAX_JSON_BYTES), str(path))
 
     def __contains__(self, key: str) -> bool:
         return key in self.values

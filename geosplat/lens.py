@@ -13,6 +13,8 @@ from geosplat.camera import Camera
 MAX_UNDISTORTED_FOV_DEG = 120.0
 """Wider lenses are cropped to this angle across the long side, since a pinhole stretches its edges without bound."""
 
+Projection = Literal["perspective", "fisheye", "fisheye624", "fov", "division", "eucm", "dual", "orthographic"]
+
 
 @dataclass(frozen=True)
 class Lens:
@@ -20,7 +22,8 @@ class Lens:
 
     A ray first meets an ideal image: at radius tan(angle) for "perspective", and at the angle itself for the fisheyes.
     Radial, tangential and thin-prism terms then displace it. "fisheye624" evaluates the last two at the radially
-    distorted point, and the others at the ideal one.
+    distorted point, and the others at the ideal one. The projections that have `projection_terms` place the ideal
+    image as COLMAP's FOV, DIVISION and EUCM models and OpenSfM's dual model do.
     """
 
     width: int
@@ -29,18 +32,20 @@ class Lens:
     fy: float
     cx: float
     cy: float
-    projection: Literal["perspective", "fisheye", "fisheye624", "orthographic"] = "perspective"
+    projection: Projection = "perspective"
     radial: tuple[float, ...] = ()
     """Factors of r², r⁴ and so on."""
     radial_divisor: tuple[float, ...] = ()
     """Likewise, in the denominator of the rational model."""
     tangential: tuple[float, float] = (0.0, 0.0)
     thin_prism: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    projection_terms: tuple[float, ...] = ()
+    """Omega for "fov", k for "division", alpha and beta for "eucm", and the transition for "dual"."""
 
     @property
     def distorts(self) -> bool:
         terms = (*self.radial, *self.radial_divisor, *self.tangential, *self.thin_prism)
-        return self.projection.startswith("fisheye") or any(terms)
+        return self.projection not in ("perspective", "orthographic") or any(terms)
 
     def resized(self, width: int, height: int) -> "Lens":
         """The same lens on another pixel grid."""
@@ -50,9 +55,8 @@ class Lens:
     def pixels_from_rays(self, rays: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
         """Where rays, given as (x / z, y / z), land on the photo."""
         x, y = rays[..., 0], rays[..., 1]
-        if self.projection.startswith("fisheye"):
-            radius = np.maximum(np.hypot(x, y), 1e-12)
-            shrink = np.arctan(radius) / radius
+        if self.projection not in ("perspective", "orthographic"):
+            shrink = self._ideal_over_perspective(np.maximum(np.hypot(x, y), 1e-12))
             x, y = x * shrink, y * shrink
         r2 = x * x + y * y
         gain = polyval(r2, (1.0, *self.radial)) / polyval(r2, (1.0, *self.radial_divisor))
@@ -71,6 +75,18 @@ class Lens:
         """
         zoom = _least_zoom(self) if self.distorts else 1.0
         return replace(self._as_camera(), fx=self.fx * zoom, fy=self.fy * zoom, world_from_camera=world_from_camera)
+
+    def _ideal_over_perspective(self, radius: np.ndarray) -> np.ndarray:
+        if self.projection == "fov":
+            omega = max(abs(self.projection_terms[0]), 1e-6)
+            return np.arctan(2 * radius * np.tan(omega / 2)) / (omega * radius)
+        if self.projection == "division":
+            return 2 / (1 + np.sqrt(1 - 4 * self.projection_terms[0] * radius**2))
+        if self.projection == "eucm":
+            alpha, beta = self.projection_terms
+            return 1 / (alpha * np.sqrt(1 + beta * radius**2) + 1 - alpha)
+        perspective_share = self.projection_terms[0] if self.projection == "dual" else 0.0
+        return perspective_share + (1 - perspective_share) * np.arctan(radius) / radius
 
     def _as_camera(self) -> Camera:
         orthographic = self.projection == "orthographic"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from dataparsers.framing import choose_frame
-from dataparsers.prepare import MAX_IMAGE_SIZE_PX, MIN_IMAGE_SIZE_PX
+from dataparsers.prepare import check_image_size
 from dataparsers.rpc.area import box_corners
 from dataparsers.rpc.files import raster_files
 from dataparsers.rpc.image import SatelliteImage
@@ -43,10 +43,7 @@ class SatelliteScene:
         crs: str | None = None,
         bands: Sequence[int] | None = None,
     ) -> "SatelliteScene":
-        if not MIN_IMAGE_SIZE_PX <= max_size_px <= MAX_IMAGE_SIZE_PX:
-            raise InputError(
-                f"--max-image-size is {max_size_px}. Give {MIN_IMAGE_SIZE_PX} to {MAX_IMAGE_SIZE_PX} pixels."
-            )
+        check_image_size(max_size_px)
         if bands is not None and len(bands) not in (1, 3):
             raise InputError(f"--bands is {list(bands)}. Give one band for grey, or three for red, green and blue.")
         if crs is not None and area is None:

@@ -1,0 +1,1 @@
+"""Readers for projects whose poses another program has solved."""
