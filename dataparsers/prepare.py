@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dataparsers.framing import choose_frame
@@ -17,13 +18,27 @@ MAX_IMAGE_SIZE_PX = 8000
 """Undistortion may sample four times as finely, and OpenCV remaps at most 32,767 pixels a side."""
 
 
-def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int, layers: LayerRequest | None = None) -> None:
-    """Say what was found, and write `folder` whole or not at all."""
+def check_image_size(max_image_size_px: int) -> None:
     if not MIN_IMAGE_SIZE_PX <= max_image_size_px <= MAX_IMAGE_SIZE_PX:
         raise InputError(
             f"--max-image-size is {max_image_size_px}. Give the long side in pixels, from {MIN_IMAGE_SIZE_PX} to "
             f"{MAX_IMAGE_SIZE_PX}."
         )
+
+
+def with_height_datum(survey: Survey, datum: str | None) -> Survey:
+    """What `--height-datum` means in every layout: it names the datum, and changes no height."""
+    if not datum:
+        return survey
+    if survey.origin is None:
+        return replace(survey, found=(*survey.found, "--height-datum is ignored, as the scene is not georeferenced."))
+    found = (*survey.found, f"--height-datum names the height datum: {datum}.")
+    return replace(survey, origin=replace(survey.origin, height_datum=datum), found=found)
+
+
+def prepare_scene(survey: Survey, folder: Path, max_image_size_px: int, layers: LayerRequest | None = None) -> None:
+    """Say what was found, and write `folder` whole or not at all."""
+    check_image_size(max_image_size_px)
     images = [WorkingImage.plan(photo, max_image_size_px) for photo in survey.photos]
     training = [image for image in images if image.photo.splits == TRAINING]
     held_out = [image for image in images if image.photo.splits != TRAINING]

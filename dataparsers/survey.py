@@ -64,3 +64,8 @@ def splits_from_indices(paths: Sequence[Path], train_indices: Sequence[int]) -> 
             f"Give one or more numbers from 0 to {len(paths) - 1}."
         )
     return {path: TRAINING if index in chosen else HELD_OUT for index, path in enumerate(sorted(paths))}
+
+
+def left_out_for(path: Path, error: InputError) -> LeftOut:
+    """An error about one file, as the reason for going on without it."""
+    return LeftOut(path, str(error).replace(str(path), "it", 1).rstrip("."))

@@ -99,7 +99,7 @@ def _triangulate_control(photos: Sequence[Photo], evidence: Evidence) -> tuple[l
             (checks if point.is_check else control).append(anchor)
         elif training & point.sightings.keys():
             unused.append(point.label)
-    sentence = f"Control points without two agreeing marks in training photos are not used: {_some(unused)}."
+    sentence = f"Control points without two agreeing marks in training photos are not used: {some_of(unused)}."
     return control, checks, [sentence] if unused else []
 
 
@@ -122,7 +122,7 @@ def _describe_fit(source: str, fit: Fit, stale: list[str]) -> Iterator[str]:
     )
     strays = [anchor.name for anchor, kept in zip(fit.anchors, fit.inliers, strict=True) if not kept]
     if stale or strays:
-        yield f"Ignored {kind} that repeat or contradict the rest: {_some(sorted(stale + strays))}."
+        yield f"Ignored {kind} that repeat or contradict the rest: {some_of(sorted(stale + strays))}."
 
 
 def _describe_errors(errors_m: np.ndarray) -> str:
@@ -144,6 +144,6 @@ def _describe_up(cues: Sequence[Cue], up: Direction) -> str:
     return f"Up follows {basis}{'; not ' + ', '.join(outvoted) if outvoted else ''}."
 
 
-def _some(names: Sequence[str]) -> str:
+def some_of(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     return ", ".join(names[:_MOST_NAMES]) + more

@@ -99,7 +99,8 @@ def test_map_coordinates_beside_an_enu_origin(site):
 
 def test_paths_that_hold_no_scene(site):
     assert_refused(site, "nowhere does not exist", data=site.root / "nowhere")
-    assert_refused(site, "images is in no layout .* transforms.json", data=site.folder / "images")
+    (site.root / "empty").mkdir()
+    assert_refused(site, "empty is in no layout .* transforms.json", data=site.root / "empty")
     (site.folder / "cut.json").write_text('{"frames": [')
     assert_refused(site, "cut.json cannot be read as JSON .*line 1", data=site.folder / "cut.json")
 
