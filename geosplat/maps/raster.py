@@ -21,7 +21,8 @@ from geosplat.maps.layers import MapGrid
 from geosplat.maps.warp import Placement, Warped, Weighted, are_heights, geodetic_nodes, unweighted, weighted
 
 _STRIP_PIXELS = 2_000_000
-_GDAL_OPTIONS = {"GDAL_CACHEMAX": 256 << 20, "GDAL_HTTP_TIMEOUT": 30, "GDAL_HTTP_MAX_RETRY": 2}
+_GDAL_OPTIONS = {"GDAL_CACHEMAX": 256 << 20}
+_REMOTE_OPTIONS = {"GDAL_HTTP_TIMEOUT": 30, "GDAL_HTTP_MAX_RETRY": 2, "GDAL_DISABLE_READDIR_ON_OPEN": "EMPTY_DIR"}
 _UNDECLARED_NODATA = (-9999, -32767, -32768)
 _HEIGHT_UNITS = {
     "metre": (1.0, ("m", "meter", "meters", "metre", "metres")),
@@ -71,7 +72,7 @@ def _opened(source: str) -> Iterator[DatasetReader]:
     try:
         with (
             silenced("rasterio") if remote else nullcontext(),
-            rasterio.Env(**_GDAL_OPTIONS),
+            rasterio.Env(**_GDAL_OPTIONS, **(_REMOTE_OPTIONS if remote else {})),
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
@@ -162,7 +163,8 @@ def _place(source: str, dataset: DatasetReader, grid: MapGrid) -> Placement:
         if crs.is_geographic:
             # Longitudes may run from 0 to 360, or on past 180.
             x = x + 360 * np.round((dataset.xy(dataset.height // 2, dataset.width // 2)[0] - x) / 360)
-        return Placement(grid, np.stack(~dataset.transform * (x, y), axis=-1))
+        pixel_from_map = np.reshape(tuple(~dataset.transform), (3, 3))[:2]
+        return Placement(grid, np.dstack([x, y, np.ones_like(x)]) @ pixel_from_map.T)
 
 
 def _warp(

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -93,10 +93,31 @@ def find_service(source: str, kind: Kind) -> Service | None:
     return Service(name, kind, template, f"Tiles from {name}")
 
 
+class _Tiles:
+    """A service's real tiles. Imagery of one colour, or repeated exactly, is a server's way to say that it has none."""
+
+    def __init__(self, service: Service, downloader: Downloader) -> None:
+        self.service, self.downloader = service, downloader
+        self._urls_by_content: defaultdict[int, set[str]] = defaultdict(set)
+
+    def fetch(self, zoom: int, wanted: Sequence[_Index]) -> dict[_Index, Tile]:
+        urls = [self.service.url(zoom, index) for index in wanted]
+        tiles = {}
+        for index, url, tile in zip(wanted, urls, self.downloader.fetch(urls), strict=True):
+            if tile is not None:
+                tiles[index] = tile
+                self._urls_by_content[hash(tile.tobytes())].add(url)
+        return {index: tile for index, tile in tiles.items() if self.service.kind == "heights" or self._is_real(tile)}
+
+    def _is_real(self, tile: Tile) -> bool:
+        return len(self._urls_by_content[hash(tile.tobytes())]) == 1 and bool((tile != tile[0, 0]).any())
+
+
 def warp_tiles(service: Service, grid: MapGrid, enlarge: bool) -> Warped:
     """From the finest zoom that the grid needs and the server has. Coarser ones stand in for missing tiles."""
     with closing(Downloader(service.name)) as downloader:
-        zoom, tile_px = _find_zoom(service, downloader, grid)
+        source = _Tiles(service, downloader)
+        zoom, tile_px = _find_zoom(source, grid)
         finest_m = max(_place(grid, zoom, tile_px).resolution_m, service.finest_m)
         grid = grid if enlarge else grid.coarsened(finest_m)
         wanted = _tiles_under(grid, zoom, tile_px)
@@ -108,7 +129,7 @@ def warp_tiles(service: Service, grid: MapGrid, enlarge: bool) -> Warped:
         image = np.zeros((grid.height, grid.width, 4 if service.kind == "imagery" else 2), np.float32)
         areas = {finest_m: 0.0}
         for level in range(zoom, max(zoom - _ZOOMS_FILLING_GAPS, 0) - 1, -1):
-            tiles = _fetch(service, downloader, level, wanted)
+            tiles = source.fetch(level, wanted)
             if tiles:
                 placement = _place(grid, level, tile_px)
                 added = _mosaic(service, tiles, placement, tile_px) * np.maximum(1 - image[..., -1:], 0)
@@ -133,8 +154,9 @@ def _tiles_under(grid: MapGrid, zoom: int, tile_px: int) -> list[_Index]:
     return list(product(range(first[0], last[0] + 1), range(max(first[1], 0), min(last[1] + 1, 2**zoom))))
 
 
-def _find_zoom(service: Service, downloader: Downloader, grid: MapGrid) -> tuple[int, int]:
+def _find_zoom(source: _Tiles, grid: MapGrid) -> tuple[int, int]:
     """The zoom to use and the size of its tiles, from nine samples of each zoom downward."""
+    service, downloader = source.service, source.downloader
 
     def zoom_needed(tile_px: int) -> int:
         halvings = math.log2(_place(grid, 0, tile_px).resolution_m / max(grid.pixel_m, service.finest_m))
@@ -143,7 +165,11 @@ def _find_zoom(service: Service, downloader: Downloader, grid: MapGrid) -> tuple
     finest = zoom_needed(service.tile_px)
     for zoom in range(finest, max(finest - _ZOOMS_TRIED, -1), -1):
         samples = _place(grid, zoom, 1).nodes_px[3::5, 3::5].reshape(-1, 2)
-        tiles = _fetch(service, downloader, zoom, sorted({(math.floor(x), math.floor(y)) for x, y in samples}))
+        wanted = sorted({(math.floor(x), math.floor(y)) for x, y in samples})
+        if len(wanted) == 1 and service.kind == "imagery":
+            # It takes two tiles to recognise a placeholder.
+            wanted.append((wanted[0][0] ^ 1, wanted[0][1]))
+        tiles = source.fetch(zoom, wanted)
         if tiles:
             tile_px = max(len(tile) for tile in tiles.values())
             return min(zoom, zoom_needed(tile_px)), tile_px
@@ -155,16 +181,6 @@ def _find_zoom(service: Service, downloader: Downloader, grid: MapGrid) -> tuple
         f"{service.name} has no tiles of the scene at zooms {zoom} to {finest}. Check that it covers the place, and "
         "the order of {x} and {y} in the address."
     )
-
-
-def _fetch(service: Service, downloader: Downloader, zoom: int, wanted: Sequence[_Index]) -> dict[_Index, Tile]:
-    """The tiles that exist. Imagery of one colour, or repeated exactly, is a server's way to say that it has none."""
-    answers = downloader.fetch([service.url(zoom, index) for index in wanted])
-    tiles = {index: tile for index, tile in zip(wanted, answers, strict=True) if tile is not None}
-    if service.kind == "heights":
-        return tiles
-    copies = Counter(tile.tobytes() for tile in tiles.values())
-    return {index: tile for index, tile in tiles.items() if copies[tile.tobytes()] == 1 and (tile != tile[0, 0]).any()}
 
 
 def _mosaic(service: Service, tiles: dict[_Index, Tile], placement: Placement, tile_px: int) -> Weighted:
