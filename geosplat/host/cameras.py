@@ -33,21 +33,25 @@ def camera_from_nerfstudio(camera: Cameras) -> Camera:
     )
 
 
-def camera_from_rays(rays: RayBundle) -> Camera:
-    """The ideal camera that casts a whole image of rays, or a one-pixel camera along a single ray."""
+def camera_from_rays(rays: RayBundle) -> Camera | None:
+    """The ideal camera that casts these rays, one per pixel, if there is one."""
     origins, directions = (part.numpy(force=True).astype(np.float64) for part in (rays.origins, rays.directions))
     if rays.size == 1:
         origin, direction = origins.reshape(3), directions.reshape(3)
         across = np.eye(3)[np.abs(direction).argmin()]
         return Camera.looking_at(origin + direction, origin, width=1, height=1, focal_px=500.0, up=tuple(across))
     if len(rays.shape) != 2 or min(rays.shape) < 2 or "directions_norm" not in (rays.metadata or {}):
-        raise InputError("Gaussians are drawn as whole images, not along loose rays. Render from a camera instead.")
+        return None
 
     height, width = rays.shape
     orthographic = not np.array_equal(origins[0, 0], origins[-1, -1])
     # Either way the pixels form an even grid on a plane: of origins, or of directions scaled to unit depth.
     grid = origins if orthographic else directions * rays.metadata["directions_norm"].numpy(force=True)
     right, down = (grid[0, -1] - grid[0, 0]) / (width - 1), (grid[-1, 0] - grid[0, 0]) / (height - 1)
+    columns, rows = np.meshgrid(np.arange(width), np.arange(height))
+    unevenness = np.abs(grid[0, 0] + columns[..., None] * right + rows[..., None] * down - grid).max()
+    if not unevenness < 0.1 * min(np.linalg.norm(right), np.linalg.norm(down)):
+        return None
     fx, fy = 1 / float(np.linalg.norm(right)), 1 / float(np.linalg.norm(down))
     right, down = right * fx, down * fy
     pose = np.eye(4)

@@ -186,10 +186,26 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
     def get_outputs_for_camera_ray_bundle(self, camera_ray_bundle: RayBundle) -> dict[str, Tensor]:
         """As for a camera, but depth is the distance along each ray, and 0 where the ray meets no surface."""
         camera = camera_from_rays(camera_ray_bundle)
+        if camera is None:
+            colours = self._texture_colours(camera_ray_bundle)
+            return {"rgb": colours, "accumulation": torch.ones_like(colours[..., :1])}
         outputs = self.view_outputs(camera)
         cosine = camera_ray_bundle.directions.to(self.device) @ self.background.new_tensor(camera.forward)
         outputs["depth"] = torch.where(outputs["accumulation"] > 0.5, outputs["depth"] / cosine[..., None], 0.0)
         return {name: image.reshape(*camera_ray_bundle.shape, -1) for name, image in outputs.items()}
+
+    def _texture_colours(self, rays: RayBundle) -> Float[Tensor, "*n 3"]:
+        """`ns-export tsdf` textures its mesh by short rays across the surface. Blend the Gaussians at their middles."""
+        from scipy.spatial import KDTree
+
+        if rays.fars is None:
+            raise InputError("Gaussians are drawn as whole images, not along loose rays. Render from a camera instead.")
+        gaussians = self.finite_gaussians()
+        middles = (rays.origins + rays.directions * rays.fars / 2).nan_to_num().numpy(force=True)
+        neighbours = range(1, min(4, len(gaussians)) + 1)
+        nearest = torch.from_numpy(KDTree(gaussians.means.numpy(force=True)).query(middles, neighbours, workers=-1)[1])
+        weights = gaussians.opacities.sigmoid().clamp(min=1e-6)[nearest]
+        return ((self.colors[nearest] * weights).sum(dim=-2) / weights.sum(dim=-2)).clamp(0, 1)
 
     def view_outputs(self, camera: Camera, crop: OrientedBox | None = None) -> dict[str, Tensor]:
         """The images, each [height, width, channels], that the viewer and `ns-render` offer."""

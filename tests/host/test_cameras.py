@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from nerfstudio.cameras.cameras import CameraType
 
 from geosplat.camera import Camera
@@ -37,6 +38,7 @@ def test_a_fisheye_is_refused_rather_than_drawn_as_a_pinhole(camera):
         camera_from_nerfstudio(theirs)
 
 
-def test_loose_rays_are_refused(camera):
-    with pytest.raises(InputError, match="whole images"):
-        camera_from_rays(to_nerfstudio([camera]).generate_rays(camera_indices=0).flatten())
+def test_loose_rays_have_no_camera(camera):
+    rays = to_nerfstudio([camera]).generate_rays(camera_indices=0)
+    assert camera_from_rays(rays.flatten()) is None
+    assert camera_from_rays(rays[torch.randperm(47, generator=torch.Generator().manual_seed(0))]) is None

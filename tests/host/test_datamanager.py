@@ -126,5 +126,4 @@ def test_transparent_pixels_of_a_stock_parser_are_masked(edited_scene, tmp_path)
 def test_the_cache_that_nerfstudio_picks_for_large_scenes_works_without_cuda(tiny_scene, tmp_path):
     config = toy_config(tiny_scene, tmp_path, max_num_iterations=1)
     config.pipeline.datamanager.cache_images = "cpu"
-    config.machine.device_type = "cpu"
     assert len(trained(config).pipeline.model.photos_seen) == 1

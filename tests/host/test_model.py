@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from nerfstudio.cameras.cameras import CameraType
+from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
 from nerfstudio.model_components.renderers import background_color_override_context
 
@@ -122,6 +123,20 @@ def test_depth_along_rays_reaches_the_surface():
     assert len(heights) > 200 and heights.abs().max() < 1e-4
     assert depth[0, 0] == 0
     torch.testing.assert_close(model.get_outputs(rays[20:21, 36])["depth"], depth[20:21, 36], atol=2e-2, rtol=0)
+
+
+def test_a_meshs_texture_takes_the_colour_under_each_texel():
+    photo = PHOTO.copy()
+    photo[:, 32:] = (0, 0, 255)
+    model = sheet_model(View("photo", CAMERA, photo))
+    # As `ns-export tsdf` casts them: in the shape of an image, but in no order.
+    origins = torch.tensor([[[-0.3, 0, 0.1], [0.3, 0.2, 0.1]], [[0.3, -0.1, 0.1], [-0.2, 0.1, 0.1]]])
+    ones = torch.ones(2, 2, 1)
+    rays = RayBundle(origins, -BLUE * ones, ones, fars=0.2 * ones, metadata={"directions_norm": ones})
+    expected = torch.where(origins[..., :1] > 0, BLUE, torch.tensor(COLOUR) / 255)
+    torch.testing.assert_close(model.get_outputs_for_camera_ray_bundle(rays)["rgb"], expected)
+    with pytest.raises(InputError, match="loose rays"):
+        model.get_outputs_for_camera_ray_bundle(replace(rays, fars=None))
 
 
 def test_masked_pixels_add_nothing_to_the_loss():

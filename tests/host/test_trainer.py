@@ -120,7 +120,7 @@ def test_a_moved_run_loads_its_own_files(first, tmp_path):
     pipeline = load_run(moved.config)
     assert pipeline.model.captures == []
     assert pipeline.datamanager.get_datapath() == moved.folder
-    torch.testing.assert_close(dict(pipeline.state_dict()), moved.tensors())
+    torch.testing.assert_close(dict(pipeline.state_dict()), moved.tensors(), check_device=False)
 
 
 def test_only_the_run_on_the_command_line_follows_its_file(first, tiny_scene, tmp_path, monkeypatch):

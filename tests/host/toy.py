@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from nerfstudio.configs.base_config import MachineConfig
 from torch import nn
 
 from dataparsers.aerial import AerialDataParserConfig
@@ -75,6 +76,7 @@ def toy_config(data: Path | None, output_dir: Path, parser=None, **options) -> S
     )
     # nerfstudio loads only runs that bear a registered method's name.
     defaults = {"method_name": "geoprop-gs", "timestamp": "first", "vis": "tensorboard", "max_num_iterations": 6}
+    defaults["machine"] = MachineConfig(device_type="cpu")
     return SplatTrainerConfig(
         data=data, output_dir=output_dir, pipeline=pipeline, optimizers=optimisers, **(defaults | options)
     )

@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from plyfile import PlyData
+from scipy.spatial import KDTree
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
 from geosplat import metrics
@@ -121,3 +122,17 @@ def test_the_exported_ply_renders_like_the_run(tiny_run, pipeline, renders, tmp_
     camera = camera_from_nerfstudio(pipeline.datamanager.eval_dataset.cameras[0])
     image = render(gaussians, camera, background=pipeline.model.background).rgb
     assert metrics.psnr(images_in(renders / "rgb")[0], metrics.to_8_bits(image)) > 50
+
+
+def test_a_tsdf_mesh_lies_on_the_gaussians_and_has_their_colours(tiny_run, pipeline, tmp_path):
+    command(
+        *("ns-export", "tsdf", "--load-config", tiny_run.config, "--output-dir", "mesh"),
+        *("--resolution", 64, 64, 64, "--target-num-faces", 500, "--num-pixels-per-side", 128),
+        cwd=tmp_path,
+    )
+    vertices = PlyData.read(tmp_path / "mesh/tsdf_mesh.ply")["vertex"]
+    distances, _ = KDTree(pipeline.model.means.cpu()).query(np.column_stack([vertices[axis] for axis in "xyz"]))
+    assert np.percentile(distances, 25) < 2 / 64
+    texture = np.asarray(Image.open(tmp_path / "mesh/material_0.png"))[..., :3] / 255
+    np.testing.assert_allclose(texture.mean(axis=(0, 1)), pipeline.model.background.cpu(), atol=0.1)
+    assert texture.std(axis=(0, 1)).min() > 0.03
