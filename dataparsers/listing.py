@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dataparsers.survey import check_photo_count
+from geosplat.errors import InputError
 from geosplat.scene_folder import LeftOut
 
 PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff")
@@ -30,7 +31,12 @@ class Listing:
 
 def list_photos(folder: Path) -> Listing:
     """The photos anywhere under the folder's `images/` or `DCIM/`, or else those directly in it. None is opened."""
-    entries = sorted(entry for entry in folder.iterdir() if _is_visible(entry.name))
+    try:
+        entries = sorted(entry for entry in folder.iterdir() if _is_visible(entry.name))
+    except OSError as error:
+        raise InputError(
+            f"{folder} cannot be listed ({error.strerror}). Check the path and its permissions."
+        ) from error
     nested = (entry for entry in entries if entry.name.lower() in _PHOTO_FOLDERS and entry.is_dir())
     files = next((found for root in nested if (found := sorted(_files_under(root)))), None)
     if files is None:

@@ -85,7 +85,7 @@ def check_whole(path: Path) -> None:
     with opened(path) as image, path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         if isinstance(image, JpegImageFile):
             # The thumbnail, among the leading segments, has an end marker of its own.
-            whole = data.rfind(b"\xff\xd9", sum(len(segment) + 4 for _, segment in image.applist)) >= 0
+            whole = data.rfind(b"\xff\xd9", 2 + sum(len(segment) + 4 for _, segment in image.applist)) >= 0
         elif isinstance(image, TiffImageFile):
             tags = image.tag_v2
             starts = tags.get(TILEOFFSETS) or tags.get(STRIPOFFSETS, ())

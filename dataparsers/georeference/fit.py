@@ -68,7 +68,8 @@ class Fit:
         anchors = [anchor for anchor, kept in zip(self.anchors, self.height_inliers, strict=True) if kept]
         positions = np.array([anchor.position for anchor in anchors])
         heights_m = self.similarity.apply(positions)[:, 2] + self.errors_m[self.height_inliers, 2]
-        sigma_m = max(np.median([anchor.fix.vertical_sigma_m for anchor in anchors]), self.horizontal_rms_m / 2, 0.01)
+        stated_m = float(np.median([anchor.fix.vertical_sigma_m for anchor in anchors]))
+        sigma_m = max(stated_m, self.horizontal_rms_m / 2, 0.01)
         return height_cue(name, self.similarity.scale * positions, heights_m, sigma_m, up)
 
 

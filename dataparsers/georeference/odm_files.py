@@ -44,7 +44,8 @@ class ControlPoint:
 def read_geo(path: Path, photos: Iterable[Path]) -> dict[Path, tuple[Fix, Attitude | None]]:
     """The entries for these photos. Those for others are checked, and dropped."""
     crs, lines = _read_lines(path)
-    names, entries = _Names(photos), {}
+    names = _Names(photos)
+    entries: dict[Path, tuple[Fix, Attitude | None]] = {}
     for where, line in lines:
         match = _matched(_GEO_LINE, line, where, _GEO_FORM)
         words = match["numbers"].split()

@@ -60,7 +60,7 @@ def scene_cues(photos: Sequence[Photo], metadata: Sequence[PhotoMetadata], point
         ups = np.array([photo.world_from_camera[:3, :3] @ attitude.up_in_camera for photo, attitude in tagged])
         middle = _unit(np.median(ups, axis=0))
         scatter_deg = np.median([_angle_deg(up, middle) for up in ups])
-        sigma_deg = max(np.median([attitude.tilt_sigma_deg for _, attitude in tagged]), scatter_deg)
+        sigma_deg = float(np.maximum(np.median([attitude.tilt_sigma_deg for _, attitude in tagged]), scatter_deg))
         usual = [up for up in ups if _angle_deg(up, middle) <= 3 * sigma_deg]
         cues.append(_direction_cue("the attitude tags", np.mean(usual, axis=0), sigma_deg))
     if (level := up_of_level_cameras(poses)) is not None:

@@ -14,7 +14,6 @@ from dataparsers.poses.shot import Block, LensPrior, Shot
 from geosplat.lens import Lens
 
 MIN_INLIERS = 15
-_MAX_ERROR_PX = 4.0
 
 
 def verified_matches(a: Shot, b: Shot) -> pycolmap.TwoViewGeometry | None:
@@ -23,7 +22,7 @@ def verified_matches(a: Shot, b: Shot) -> pycolmap.TwoViewGeometry | None:
     if len(matches) < MIN_INLIERS:
         return None
     options = pycolmap.TwoViewGeometryOptions(min_num_inliers=MIN_INLIERS, use_sampson_refinement=False)
-    options.ransac.mergedict({"random_seed": 0, "max_error": _MAX_ERROR_PX, "max_num_trials": 2000})
+    options.ransac.mergedict({"random_seed": 0, "max_error": _max_error_px(a.prior.lens), "max_num_trials": 2000})
     first, second = (_camera(shot.prior.lens, shot.prior.is_stated) for shot in (a, b))
     with _quiet():
         geometry = pycolmap.estimate_two_view_geometry(
@@ -51,7 +50,7 @@ def resect(
     if len(pixels) < MIN_INLIERS:
         return None
     estimation = pycolmap.AbsolutePoseEstimationOptions(estimate_focal_length=find_focal)
-    estimation.ransac.mergedict({"random_seed": 0, "max_error": _MAX_ERROR_PX})
+    estimation.ransac.mergedict({"random_seed": 0, "max_error": _max_error_px(lens)})
     refinement = pycolmap.AbsolutePoseRefinementOptions(refine_focal_length=find_focal)
     camera = _camera(lens, not find_focal)
     with _quiet():
@@ -85,6 +84,11 @@ def _camera(lens: Lens, has_focal: bool, camera_id: int = 1) -> pycolmap.Camera:
     camera = pycolmap.Camera(camera_id=camera_id, model=model, width=lens.width, height=lens.height, params=params)
     camera.has_prior_focal_length = has_focal
     return camera
+
+
+def _max_error_px(lens: Lens) -> float:
+    """It must allow for distortion that is not yet known, which grows with the picture."""
+    return max(1.5, max(lens.width, lens.height) / 400)
 
 
 def _pose(camera_from_world: pycolmap.Rigid3d) -> np.ndarray:
@@ -147,7 +151,7 @@ def _block(model: pycolmap.Reconstruction, shots: Sequence[Shot]) -> Block:
     place_of = {image_id: place for place, image_id in enumerate(sorted(model.reg_image_ids()))}
     lenses = {}
     for image_id in place_of:
-        prior, camera = shots[image_id - 1].prior, model.image(image_id).camera
+        prior, camera = shots[image_id - 1].prior, model.camera(model.image(image_id).camera_id)
         focal_px, k1 = camera.params[[0, 3]].tolist()
         solved = replace(prior.lens, fx=focal_px, fy=focal_px, radial=(k1,))
         lenses[prior] = prior.lens if prior.is_calibrated else solved

@@ -10,7 +10,9 @@ from dataparsers.poses.adjustment import PosePriors, Trust, adjust, reprojection
 from dataparsers.poses.shot import Block
 from geosplat.geo.frame import EnuOrigin
 
+_LEAST_SPREAD_PX = 0.2
 _LEAST_SIGMA_PX = 0.5
+_OUTLIER_SPREADS = 3.0
 _LED_BY_METADATA = Trust(sigma_px=2.0, outlier_px=4.0, outlier_sigmas=10.0, sightings_per_photo=20)
 _LEAST_ANGLE_DEG = 1.5
 
@@ -22,9 +24,14 @@ def refine(block: Block, evidence: Evidence) -> Block:
     # Over flat ground a shaken camera fits many poses. The first pass pulls toward the stated ones, and the second
     # lets the photos overrule them.
     block = adjust(block, _pose_priors(block, placement.origin, doubt=False), _LED_BY_METADATA)
-    sigma_px = max(_LEAST_SIGMA_PX, 2 * float(np.median(reprojection_errors_px(block))))
-    block = adjust(block, _pose_priors(block, placement.origin, doubt=True), Trust(sigma_px, 2 * sigma_px, 2.5, 1000))
-    block = block.keeping(reprojection_errors_px(block) < 5 * sigma_px)
+    # Even under a robust loss a few false matches can dome a weak block, so they are dropped and it is solved again.
+    for _ in range(2):
+        spread_px = max(2 * float(np.median(reprojection_errors_px(block))), _LEAST_SPREAD_PX)
+        trust = Trust(max(spread_px, _LEAST_SIGMA_PX), spread_px, outlier_sigmas=2.5, sightings_per_photo=1000)
+        block = adjust(block, _pose_priors(block, placement.origin, doubt=True), trust)
+        block = block.keeping(reprojection_errors_px(block) < _OUTLIER_SPREADS * spread_px)
+        if len(block.points) == 0:
+            return block
     return block.keeping(_has_parallax(block)[block.sightings[:, 2]])
 
 
