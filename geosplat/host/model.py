@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, UInt8
 from nerfstudio.cameras.cameras import Cameras
 from nerfstudio.cameras.rays import RayBundle
 from nerfstudio.data.scene_box import OrientedBox
@@ -81,6 +81,10 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
     @abstractmethod
     def gaussians(self) -> Gaussians:
         """The current Gaussians, differentiable in the parameters. Changes no state: the viewer may abort it."""
+
+    @abstractmethod
+    def origins(self) -> UInt8[Tensor, "n"]:
+        """The `Origin` of each of `gaussians()`."""
 
     @abstractmethod
     def get_param_groups(self) -> dict[str, list[nn.Parameter]]:
