@@ -6,6 +6,7 @@ Cameras are checked against GDAL's own RPC transformer, at every cell of the ref
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,12 @@ from PIL import Image
 from rasterio.transform import RPCTransformer
 from scipy.stats import binned_statistic_2d
 
+from dataparsers.rpc.area import Area
 from dataparsers.rpc.prepare import SatelliteScene
+from dataparsers.rpc.view import SatelliteView
 from geosplat.depth.relief import Relief
 from geosplat.depth.stereo import measure_depth
+from geosplat.geo.frame import EnuOrigin
 from geosplat.geo.geodesy import crs_from_enu, enu_from_geodetic, geodetic_from_crs, parse_crs
 from geosplat.scene_folder import read_scene
 
@@ -32,6 +36,23 @@ def report_cameras(scene: SatelliteScene, surface: np.ndarray) -> None:
         misses = view.source_px(pixels[seen]) - shift_px - np.column_stack([columns, rows])[seen]
         errors = np.linalg.norm(misses, axis=1)
         print(f"{view.image.path.name}: camera error {errors.mean():.4f} px on average, {errors.max():.4f} px at most")
+
+
+def report_large_areas(scene: SatelliteScene, max_size_px: int) -> None:
+    """The crop's RPC holds for its whole scene, so it can be tried over imagined mountains, with no pixels."""
+    image = scene.training[-1].image
+    image = replace(image.shifted(18_000 - image.rpc.project(image.rpc.ground_offset)), width=36_000, height=36_000)
+    origin = EnuOrigin(*image.rpc.ground_offset[[1, 0, 2]], "ellipsoid")
+    for width_m in (1000, 4000, 12_000):
+        east, north = np.random.default_rng(0).uniform(-width_m / 2, width_m / 2, (2, 22_500))
+        points = np.column_stack([east, north, 300 * np.sin(east / 700) * np.cos(north / 900)])
+        outline = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1)]) * width_m / 2
+        area = Area(origin, outline, (origin.height_m - 300, origin.height_m + 300))
+        view = SatelliteView.plan(image, area, points[:2500], max_size_px)
+        print(
+            f"{width_m} m across, 600 m of relief: camera error at most {view.errors_px(points[2500:]).max():.4f} px "
+            f"on the ground; stated as {view.largest_error_px:.4f} px within {view.relief_m:.0f} m"
+        )
 
 
 def stereo_points_enu(folder: Path) -> np.ndarray:
@@ -62,6 +83,7 @@ def main() -> None:
         rows, columns = np.nonzero(valid)
         cells = np.column_stack([*(grid * (columns + 0.5, rows + 0.5)), reference[valid]])
         report_cameras(scene, geodetic_from_crs(cells, crs))
+        report_large_areas(scene, options.max_image_size)
         east, north, heights = crs_from_enu(stereo_points_enu(Path(scratch) / "scene"), crs, scene.site.area.origin).T
 
     edges = [np.arange(length + 1) for length in reference.shape]

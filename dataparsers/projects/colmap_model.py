@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 
 from dataparsers.projects.colmap_lens import find_model
 from dataparsers.projects.shots import Shot, pose_from_extrinsics, thinned_points
-from dataparsers.projects.text_lines import text_lines, wrong_line
+from dataparsers.text_lines import text_lines, wrong_line
 from geosplat.errors import InputError
 from geosplat.lens import Lens
 from geosplat.scene_folder import Points

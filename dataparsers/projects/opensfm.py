@@ -13,8 +13,8 @@ from scipy.spatial.transform import Rotation
 from dataparsers.json_fields import Fields, read_json
 from dataparsers.projects.map_coordinates import from_map_coordinates
 from dataparsers.projects.shots import Shot, child, common_files, pose_from_extrinsics, survey_of, thinned_points
-from dataparsers.projects.text_lines import text_lines, wrong_line
 from dataparsers.survey import Survey
+from dataparsers.text_lines import text_lines, wrong_line
 from geosplat.errors import InputError
 from geosplat.geo.frame import EnuOrigin
 from geosplat.geo.geodesy import crs_from_enu, enu_from_crs, parse_crs, utm_crs

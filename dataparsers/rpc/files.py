@@ -45,6 +45,7 @@ def holds_satellite_images(folder: Path) -> bool:
 @contextmanager
 def opened(path: Path) -> Iterator["DatasetReader"]:
     import rasterio
+    from rasterio._err import CPLE_BaseError
     from rasterio.errors import NotGeoreferencedWarning, RasterioError
 
     try:
@@ -52,8 +53,10 @@ def opened(path: Path) -> Iterator["DatasetReader"]:
         with warnings.catch_warnings(), rasterio.Env(GDAL_CACHEMAX=_CACHE_MB << 20):
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
             with rasterio.open(path) as dataset:
+                # GDAL's complaint about a sidecar is only logged here, but raised by whatever else first loads it.
+                dataset.tags(ns="RPC")
                 yield dataset
-    except RasterioError as error:
+    except (RasterioError, CPLE_BaseError) as error:
         raise InputError(
             f"{path} cannot be read as a raster ({error.__cause__ or error}). Copy it again, or move it out of the "
             "folder."

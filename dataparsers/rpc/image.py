@@ -7,12 +7,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 from jaxtyping import Bool, Float
-from rasterio.enums import Resampling
+from rasterio.enums import MaskFlags, Resampling
 from rasterio.io import DatasetReader
+from rasterio.rpc import RPC
 from rasterio.windows import Window
 
 from dataparsers.rpc.files import opened, rpc_sidecar
 from dataparsers.rpc.model import Rpc
+from dataparsers.text_lines import text_lines
 from geosplat.errors import InputError
 
 _COLOURS = ("red", "green", "blue")
@@ -73,8 +75,9 @@ class SatelliteImage:
         request = {"window": Window(*start, *extent), "out_shape": (len(self.bands), height, width)}
         with opened(self.path) as dataset:
             levels = dataset.read(self.bands, out_dtype="float32", resampling=Resampling.cubic, **request)
-            masks = dataset.read_masks(self.bands, resampling=Resampling.average, **request)
-        valid = (masks == 255).any(axis=0) & np.isfinite(levels).all(axis=0)
+            valid = np.isfinite(levels).all(axis=0)
+            if MaskFlags.all_valid not in dataset.mask_flag_enums[self.bands[0] - 1]:
+                valid &= (dataset.read_masks(self.bands, resampling=Resampling.average, **request) == 255).any(axis=0)
         if not self.eight_bit:
             # Products are padded with zeros, often undeclared. Haze keeps real shadows above zero.
             valid &= levels.any(axis=0)
@@ -94,10 +97,11 @@ class SatelliteImage:
 
 
 def _read_rpc(dataset: DatasetReader, path: Path) -> Rpc | None:
+    sidecar = rpc_sidecar(path)
     try:
-        tags = dataset.rpcs
+        tags = _read_rpc_text(sidecar) if sidecar and sidecar.suffix.lower() == ".txt" else dataset.rpcs
         if tags is None:
-            if rpc_sidecar(path):
+            if sidecar:
                 raise _bad_rpc(path, "it is incomplete, or in no form that GDAL reads")
             return None
         polynomials = [tags.samp_num_coeff, tags.line_num_coeff, tags.samp_den_coeff, tags.line_den_coeff]
@@ -111,6 +115,15 @@ def _read_rpc(dataset: DatasetReader, path: Path) -> Rpc | None:
         )
     except (KeyError, IndexError, ValueError) as error:
         raise _bad_rpc(path, f"a value is missing or is not a number: {error}") from error
+
+
+def _read_rpc_text(path: Path) -> RPC:
+    """Lines of `KEY: value [unit]`. GDAL passes over such a file if it starts with a byte-order mark."""
+    entries = (text.replace(":", " ").split() for _, text in text_lines(path))
+    values = {words[0].upper(): words[1] for words in entries if len(words) > 1}
+    for name in ("LINE_NUM_COEFF", "LINE_DEN_COEFF", "SAMP_NUM_COEFF", "SAMP_DEN_COEFF"):
+        values[name] = " ".join(values[f"{name}_{term}"] for term in range(1, 21))
+    return RPC.from_gdal({key: value for key, value in values.items() if key.endswith(("_OFF", "_SCALE", "_COEFF"))})
 
 
 def _bad_rpc(path: Path, fault: str) -> InputError:

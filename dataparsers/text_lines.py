@@ -1,4 +1,4 @@
-"""The lines of a project's text files."""
+"""The lines of text files that people may have edited."""
 
 from collections.abc import Iterator
 from pathlib import Path
