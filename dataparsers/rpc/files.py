@@ -3,7 +3,7 @@
 import glob
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -53,8 +53,9 @@ def opened(path: Path) -> Iterator["DatasetReader"]:
         with warnings.catch_warnings(), rasterio.Env(GDAL_CACHEMAX=_CACHE_MB << 20):
             warnings.simplefilter("ignore", NotGeoreferencedWarning)
             with rasterio.open(path) as dataset:
-                # GDAL's complaint about a sidecar is only logged here, but raised by whatever else first loads it.
-                dataset.tags(ns="RPC")
+                # GDAL's complaint about a sidecar stays pending, and rasterio raises it, once, from this property.
+                with suppress(CPLE_BaseError):
+                    _ = dataset.colorinterp
                 yield dataset
     except (RasterioError, CPLE_BaseError) as error:
         raise InputError(
