@@ -8,9 +8,9 @@ from typing import ClassVar
 from dataparsers.georeference import Evidence, evidence_files
 from dataparsers.listing import Listing, list_photos
 from dataparsers.metadata import read_metadata
-from dataparsers.photos import check_whole
 from dataparsers.survey import TRAINING, Survey, left_out_for, splits_from_indices
 from geosplat.errors import InputError
+from geosplat.photos import check_whole
 from geosplat.scene_folder import LeftOut
 
 MAX_PHOTOS_TO_SOLVE = 3000

@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from dataparsers.json_fields import Fields
-from dataparsers.photos import read_header
 from geosplat.errors import InputError
 from geosplat.lens import Lens
+from geosplat.photos import read_header
 
 _PERSPECTIVE = ("SIMPLE_PINHOLE", "PINHOLE", "SIMPLE_RADIAL", "RADIAL", "OPENCV")
 _MODELS = (*_PERSPECTIVE, "FULL_OPENCV", "OPENCV_FISHEYE", "FISHEYE624", "ORTHOPHOTO")

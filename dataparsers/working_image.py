@@ -7,11 +7,11 @@ import numpy as np
 from jaxtyping import Bool, UInt8
 from PIL import Image
 
-from dataparsers.photos import check_whole, fitted, read_header, read_mask, read_photo, same_shape
 from dataparsers.survey import Photo
 from geosplat.camera import Camera
 from geosplat.errors import InputError
 from geosplat.lens import Lens
+from geosplat.photos import check_whole, fitted, read_header, read_mask, read_photo, same_shape
 from geosplat.scene_folder import Original
 
 _REMAP_ROWS = 256

@@ -10,8 +10,8 @@ from dataparsers.metadata.attitude import Attitude, read_attitude, read_heading_
 from dataparsers.metadata.calibration import read_factory_lens, read_nominal_lens
 from dataparsers.metadata.position import Fix, read_fix
 from dataparsers.metadata.tags import Tags
-from dataparsers.photos import Header, read_header
 from geosplat.lens import Lens
+from geosplat.photos import Header, read_header
 
 __all__ = ["Attitude", "Fix", "PhotoMetadata", "read_metadata"]
 

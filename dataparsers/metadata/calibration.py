@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from dataparsers.metadata.tags import Tags, parse_numbers
-from dataparsers.photos import Size, same_shape
 from geosplat.lens import Lens
+from geosplat.photos import Size, same_shape
 
 _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 _MM_PER_RESOLUTION_UNIT = {2: 25.4, 3: 10.0, 4: 1.0, 5: 0.001}

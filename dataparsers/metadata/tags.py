@@ -13,7 +13,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml.ElementTree import fromstring
 from PIL import ExifTags, Image
 
-from dataparsers.photos import opened
+from geosplat.photos import opened
 
 _GDAL_METADATA = 42112
 _GDAL_NAMES = {"PixelXDimension": "ExifImageWidth", "PixelYDimension": "ExifImageHeight"}

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from dataparsers.metadata import PhotoMetadata
-from dataparsers.photos import Size, fitted, read_photo
+from geosplat.photos import Size, fitted, read_photo
 
 LONG_SIDE_PX = 1600
 _MOST_FEATURES = 5000

@@ -9,13 +9,13 @@ import numpy as np
 
 from dataparsers.json_fields import Fields
 from dataparsers.listing import list_photos
-from dataparsers.photos import read_header
 from dataparsers.projects.shots import Shot, child, common_files, survey_of
 from dataparsers.survey import Survey
 from dataparsers.text_lines import text_lines, wrong_line
 from dataparsers.transforms_camera import read_rigid
 from geosplat.errors import InputError
 from geosplat.lens import Lens
+from geosplat.photos import read_header
 from geosplat.scene_folder import Points
 
 _HEADINGS = ("extrinsic", "intrinsic")

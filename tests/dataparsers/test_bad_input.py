@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from dataparsers import photos, survey
+from dataparsers import survey
+from geosplat import photos
 from geosplat.errors import InputError
 
 

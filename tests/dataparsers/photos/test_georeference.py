@@ -11,13 +11,13 @@ from scipy.spatial.transform import Rotation
 from dataparsers.georeference import Evidence, georeference, place
 from dataparsers.georeference.fit import Similarity
 from dataparsers.metadata import Attitude, Fix, PhotoMetadata
-from dataparsers.photos import Header
 from dataparsers.survey import HELD_OUT, Photo, Survey
 from geosplat.camera import Camera
 from geosplat.errors import InputError
 from geosplat.geo.frame import EnuOrigin
 from geosplat.geo.geodesy import enu_from_geodetic, geodetic_from_enu
 from geosplat.lens import Lens
+from geosplat.photos import Header
 from geosplat.scene_folder import Points
 
 ORIGIN = EnuOrigin(34.4, -119.88, 20.0)

@@ -6,8 +6,8 @@ from PIL import ExifTags, Image, ImageOps
 
 from dataparsers.listing import list_photos
 from dataparsers.metadata import read_metadata
-from dataparsers.photos import check_whole, read_header
 from geosplat.errors import InputError
+from geosplat.photos import check_whole, read_header
 
 DJI = "http://www.dji.com/drone-dji/1.0/"
 PIX4D = "http://pix4d.com/camera/1.0/"
