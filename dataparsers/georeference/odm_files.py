@@ -116,7 +116,9 @@ def _read_lines(path: Path) -> tuple[CRS, Iterator[tuple[str, str]]]:
         raise InputError(f"{path} cannot be read ({error}). Save it as UTF-8 text.") from error
     stripped = ((f"{path}, line {number}", line.strip()) for number, line in enumerate(text.splitlines(), 1))
     lines = ((where, line) for where, line in stripped if line and not line.startswith("#"))
-    where, first = next(lines, (str(path), ""))
+    where, first = next(lines, ("", ""))
+    if not first:
+        raise InputError(f"{path} is empty. Begin it with a coordinate system such as EPSG:4326, or remove it.")
     return parse_crs(first, where), lines
 
 

@@ -118,7 +118,7 @@ def _describe_fit(source: str, fit: Fit, stale: list[str]) -> Iterator[str]:
     errors_m = np.where(fit.height_inliers[:, None] | [True, True, False], fit.errors_m, np.nan)[fit.inliers]
     yield (
         f"Placed by {fit.inliers.sum()} {kind} from {source}. Residual: {_describe_errors(errors_m)}. "
-        f"Scale is good to about {fit.uncertainty:.1%}, and north to {np.degrees(fit.uncertainty):.1f}°."
+        f"Scale is good to about {100 * fit.uncertainty:.2g}%, and north to {np.degrees(fit.uncertainty):.2g}°."
     )
     strays = [anchor.name for anchor, kept in zip(fit.anchors, fit.inliers, strict=True) if not kept]
     if stale or strays:

@@ -217,7 +217,7 @@ def test_a_real_geo_txt(real_data):
 @pytest.mark.parametrize(
     ("name", "lines", "message"),
     [
-        ("geo.txt", [], "geo.txt: '' is not a coordinate system"),
+        ("geo.txt", [], "geo.txt is empty"),
         ("geo.txt", ["0.jpg -119 34 5"], "line 1: .* not a coordinate system"),
         ("geo.txt", ["EPSG:4326", "0.jpg 34.4 -119.8 5"], "line 2: .* longitude or easting first"),
         ("geo.txt", ["EPSG:4326", "0.jpg -119,8 34,4"], "line 2: '-119,8' is not a number"),
