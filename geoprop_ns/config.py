@@ -1,5 +1,6 @@
-"""The `geoprop-gs` method, as nerfstudio discovers it."""
+"""The `geoprop-gs` methods, as nerfstudio discovers them."""
 
+import math
 from typing import Any
 
 from nerfstudio.plugins.types import MethodSpecification
@@ -11,22 +12,42 @@ from geosplat.host.datamanager import SplatDataManagerConfig
 from geosplat.host.optimisers import DecaySchedulerConfig, FusedAdamConfig
 from geosplat.host.pipeline import SplatPipelineConfig
 
+# Adam would blow the colour regulariser's minute gradient up to full steps, and repaint every unseen proposal.
+_ADAM_EPS = 3e-8
 
-def _adam(rate: float, decay: DecaySchedulerConfig | None = None) -> dict[str, Any]:
-    return {"optimizer": FusedAdamConfig(lr=rate), "scheduler": decay}
 
+def _adam(rate: float, final_ratio: float = 1.0) -> dict[str, Any]:
+    scheduler = DecaySchedulerConfig(final_ratio=final_ratio)
+    return {"optimizer": FusedAdamConfig(lr=rate, eps=_ADAM_EPS), "scheduler": scheduler}
+
+
+def _pipeline(model: GeoPropModelConfig) -> SplatPipelineConfig:
+    return SplatPipelineConfig(datamanager=SplatDataManagerConfig(dataparser=AerialDataParserConfig()), model=model)
+
+
+# Positions are in pixels' sizes.
+_RATES = {"means": 0.2, "scales": 0.02, "quats": 0.006, "opacities": 0.05, "features_dc": 0.01, "features_rest": 5e-4}
 
 geoprop_gs = MethodSpecification(
     description="GeoProp-GS: a Gaussian splat from a few aerial photos, on a CPU or a GPU.",
     config=SplatTrainerConfig(
         method_name="geoprop-gs",
-        max_num_iterations=300,
-        pipeline=SplatPipelineConfig(
-            datamanager=SplatDataManagerConfig(dataparser=AerialDataParserConfig()),
-            model=GeoPropModelConfig(),
+        pipeline=_pipeline(GeoPropModelConfig()),
+        optimizers={name: _adam(rate, final_ratio=0.3) for name, rate in _RATES.items()},
+    ),
+)
+
+geoprop_gs_flux = MethodSpecification(
+    description="GeoProp-GS as in its paper: FLUX.1 Kontext, monocular depth always, 10,000 steps. Needs a large GPU.",
+    config=SplatTrainerConfig(
+        method_name="geoprop-gs-flux",
+        max_num_iterations=10_000,
+        pipeline=_pipeline(
+            GeoPropModelConfig(sh_degree=3, monocular="always", inpainter="flux-kontext", anchor_reach_px=math.inf)
         ),
+        # 3DGS's rates. For positions that is 1.6e-4 of a scene some 400 pixels in radius.
         optimizers={
-            "means": _adam(1.6e-4, DecaySchedulerConfig()),
+            "means": _adam(0.06, final_ratio=0.01),
             "scales": _adam(5e-3),
             "quats": _adam(1e-3),
             "opacities": _adam(5e-2),

@@ -11,6 +11,7 @@ import torch
 from jaxtyping import Bool, Float
 from PIL import Image
 
+from geosplat.camera import Camera
 from geosplat.errors import ModelUnavailableError
 from geosplat.filling import pull_push
 from geosplat.pretrained import PretrainedModel, find_model, import_diffusers
@@ -41,7 +42,9 @@ class DiffusionInpainter:
     side_px: int
     """Images are painted at the area of a square of this side, which the model was trained on."""
 
-    def inpaint(self, rgb: Float[np.ndarray, "h w 3"], holes: Bool[np.ndarray, "h w"]) -> Float[np.ndarray, "h w 3"]:
+    def inpaint(
+        self, rgb: Float[np.ndarray, "h w 3"], holes: Bool[np.ndarray, "h w"], camera: Camera | None = None
+    ) -> Float[np.ndarray, "h w 3"]:
         """A copy of an image in [0, 1] with its holes painted, whatever they held. The same input paints the same."""
         if not holes.any():
             return rgb.astype(np.float32)

@@ -2,6 +2,7 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +26,9 @@ inline: Callable[[Callable[..., Any]], Any] = numba.njit(forceinline=True, **_OP
 """Decorates a small `routine` that is merged into its callers."""
 
 _ONE_AT_A_TIME = threading.RLock()
+
+# Open3D brings an old TBB. Numba then takes another threading layer, which serves as well.
+warnings.filterwarnings("ignore", "(?s).*TBB threading layer", numba.NumbaWarning)
 
 
 class _CompileNotice(event.Listener):

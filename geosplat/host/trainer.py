@@ -64,6 +64,8 @@ class SplatTrainer(Trainer):
 
     def setup_optimizers(self) -> Optimizers:
         """Give the model its Gaussians, and then make optimisers for them."""
+        if self.config.max_num_iterations is None:
+            self.config.max_num_iterations = self.config.steps_per_photo * len(self.pipeline.datamanager.train_dataset)
         if self.config.load_checkpoint is None:
             self.pipeline.model.start_from(self.pipeline.datamanager.capture())
         else:
@@ -115,6 +117,7 @@ class SplatTrainer(Trainer):
 
     def _run_steps(self, signals: list[int]) -> None:
         total = self.config.max_num_iterations
+        assert total is not None, "setup settles the run's length"
         say(f"Training {self.pipeline.model.num_points:,} Gaussians on the {self.device.upper()} ...")
         self.pipeline.train()
         started = reported = time.perf_counter()

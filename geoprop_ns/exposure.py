@@ -1,0 +1,36 @@
+"""Each photo's exposure and white balance, relative to the others."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from geoprop_ns.surface import Surface
+
+_STRIDE = 8
+_SAME_SURFACE = 3.0
+"""In parallax."""
+_DOUBT = 0.1
+"""The weight that holds each gain at 1, where a pair of photos that overlap wholly has weight 1."""
+
+
+def relative_exposures(surfaces: Sequence[Surface]) -> Float[np.ndarray, "photos 3"]:
+    """The gain of each photo's channels that best explains how differently they show the same measured points."""
+    blurred = [cv2.blur(surface.view.rgb, (5, 5)) for surface in surfaces]
+    normal, target = _DOUBT * np.eye(len(surfaces)), np.zeros((len(surfaces), 3))
+    for i, surface in enumerate(surfaces):
+        measured = surface.measured[::_STRIDE, ::_STRIDE]
+        points, colours = surface.points(_STRIDE)[measured], blurred[i][::_STRIDE, ::_STRIDE][measured]
+        for j, other in enumerate(surfaces):
+            if j == i:
+                continue
+            seen = other.sight(points)
+            ours, theirs = colours[seen.indices], blurred[j][seen.pixels]
+            unclipped = (np.minimum(ours, theirs).min(axis=1) > 8) & (np.maximum(ours, theirs).max(axis=1) < 250)
+            shared = unclipped & (np.abs(seen.lead) < _SAME_SURFACE)
+            if shared.any():
+                weight = shared.sum() / measured.size
+                normal[np.ix_([i, j], [i, j])] += weight * np.array([[1, -1], [-1, 1]])
+                target[[i, j]] += weight * np.outer([1, -1], np.median(np.log(ours[shared] / theirs[shared]), axis=0))
+    return np.exp(np.linalg.solve(normal, target))

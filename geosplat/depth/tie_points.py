@@ -1,0 +1,90 @@
+"""Sparse points, triangulated from photos whose poses are known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from jaxtyping import Float, UInt8
+from scipy.spatial import KDTree
+
+from geosplat.capture import View
+from geosplat.depth.parallax import projective_matrix
+
+_FEATURES = 2500
+_NEIGHBOURS = 5
+_LONG_SIDE_PX = 800
+_MAX_ERROR_PX = 1.0
+_MIN_ANGLE_DEG = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Features:
+    view: View
+    pixels: np.ndarray
+    descriptors: np.ndarray
+    tolerance_px: float
+
+
+def grey_levels(view: View) -> UInt8[np.ndarray, "height width"]:
+    """Brightness, stretched over the whole range, so that dark and hazy photos match as well as others."""
+    grey = view.rgb.astype(np.float32) @ np.array([0.3, 0.55, 0.15], np.float32)
+    low, high = np.percentile(grey[view.usable], [0.1, 99.9]) if view.usable.any() else (0, 255)
+    return np.clip((grey - low) * (255 / max(high - low, 32)) + 0.5, 0, 255).astype(np.uint8)
+
+
+def triangulate(views: Sequence[View]) -> tuple[Float[np.ndarray, "n 3"], UInt8[np.ndarray, "n 3"]]:
+    """Points and their colours. Each photo is matched with its nearest neighbours, so cost grows linearly."""
+    features = [_detect(view) for view in views]
+    positions = np.array([view.camera.position for view in views])
+    nearest = KDTree(positions).query(positions, k=list(range(1, min(_NEIGHBOURS + 1, len(views)) + 1)))[1]
+    pairs = sorted({(min(i, j), max(i, j)) for i, row in enumerate(nearest) for j in row if i != j})
+    found = [(np.zeros((0, 3)), np.zeros((0, 3), np.uint8))] + [_match(features[i], features[j]) for i, j in pairs]
+    return np.concatenate([xyz for xyz, _ in found]), np.concatenate([rgb for _, rgb in found])
+
+
+def _detect(view: View) -> _Features:
+    shrink = max(1.0, max(view.rgb.shape) / _LONG_SIDE_PX)
+    size = (round(view.camera.width / shrink), round(view.camera.height / shrink))
+    grey, mask = (
+        cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+        for image in (grey_levels(view), view.usable.view(np.uint8))
+    )
+    sift = cv2.SIFT.create(_FEATURES, 3, 0.02, 10, 1.6, enable_precise_upscale=True)
+    keypoints, descriptors = sift.detectAndCompute(grey, mask)
+    if not keypoints:
+        return _Features(view, np.zeros((0, 2)), np.zeros((0, 128), np.float32), 0.0)
+    pixels = (np.array([keypoint.pt for keypoint in keypoints]) + 0.5) * np.divide(view.rgb.shape[1::-1], size)
+    # OpenCV's threads return keypoints in no fixed order.
+    order = np.lexsort((np.array([keypoint.angle for keypoint in keypoints]), *pixels.T))
+    rooted = np.sqrt(descriptors / np.maximum(descriptors.sum(axis=1, keepdims=True), 1))
+    return _Features(view, pixels[order], rooted[order], _MAX_ERROR_PX * shrink)
+
+
+def _match(a: _Features, b: _Features) -> tuple[np.ndarray, np.ndarray]:
+    if min(len(a.pixels), len(b.pixels)) < 2:
+        return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
+    similarity = a.descriptors @ b.descriptors.T
+    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
+    first = similarity[rows, best]
+    mutual = first >= similarity.max(axis=0)[best]
+    similarity[rows, best] = 0
+    distinct = mutual & (1 - first < 0.85**2 * (1 - similarity.max(axis=1)))
+    sightings = [(a, a.pixels[distinct]), (b, b.pixels[best[distinct]])]
+
+    equations = []
+    for features, pixels in sightings:
+        matrix = projective_matrix(features.view.camera)
+        equations += [pixels[:, [axis]] * matrix[3] - matrix[axis] for axis in range(2)]
+    system = np.stack(equations, axis=1)
+    points = (np.linalg.pinv(system[..., :3]) @ -system[..., 3:])[..., 0]
+
+    good, directions = np.ones(len(points), bool), []
+    for features, pixels in sightings:
+        camera = features.view.camera
+        projected, depth = camera.project(points)
+        good &= (depth > 0) & (np.linalg.norm(projected - pixels, axis=1) < features.tolerance_px)
+        directions.append(camera.directions(pixels))
+    good &= np.sum(directions[0] * directions[1], axis=1) < np.cos(np.radians(_MIN_ANGLE_DEG))
+    columns, rows = sightings[0][1][good].astype(int).T
+    return points[good], a.view.rgb[rows, columns]
