@@ -1,0 +1,76 @@
+"""The dimensions of the network. Every size runs the same code."""
+
+from dataclasses import dataclass
+
+PATCH_PX = 14
+
+
+@dataclass(frozen=True)
+class NetworkSize:
+    """The defaults are VGGT-1B's."""
+
+    encoder_width: int = 1024
+    encoder_blocks: int = 24
+    encoder_heads: int = 16
+    encoder_registers: int = 4
+
+    width: int = 1024
+    heads: int = 16
+    rounds: int = 24
+    """Pairs of a frame block and a global block."""
+    exchanges: int = 12
+    """Pairs of cross-attentions between photos and tile, spread evenly over the rounds."""
+    taps: tuple[int, ...] = (4, 11, 17, 23)
+    """The four rounds that the dense heads read."""
+
+    head_levels: tuple[int, ...] = (256, 512, 1024, 1024)
+    head_features: int = 256
+    head_hidden: int = 32
+    gaussian_hidden: int = 128
+    gaussian_channels: int = 84
+    sh_degree: int = 3
+    skip_kernel_px: int = 7
+    camera_blocks: int = 4
+    camera_heads: int = 16
+    camera_iterations: int = 4
+
+    photo_patches: int = 37
+    """Patches along a photo's longer side."""
+    tile_patches: int = 37
+    """The most along a tile's longer side."""
+    tile_patch_m: float = 7.0
+    """The ground that a patch covers, where `tile_patches` allows it. The paper's tiles have 2 pixels a metre."""
+    output_px_per_patch: int = PATCH_PX
+    """The resolution of the dense heads."""
+    absolute_geometry: bool = True
+    """Whether the depth and camera heads state whole depths and poses, as VGGT's do, or corrections to the priors."""
+
+
+VGGT = NetworkSize()
+
+SMALL = NetworkSize(
+    encoder_width=384,
+    encoder_blocks=12,
+    encoder_heads=6,
+    encoder_registers=0,
+    width=96,
+    heads=3,
+    rounds=2,
+    exchanges=2,
+    taps=(0, 0, 1, 1),
+    head_levels=(16, 32, 64, 64),
+    head_features=32,
+    head_hidden=16,
+    gaussian_hidden=16,
+    gaussian_channels=16,
+    sh_degree=1,
+    skip_kernel_px=3,
+    camera_blocks=1,
+    camera_heads=3,
+    camera_iterations=1,
+    photo_patches=16,
+    output_px_per_patch=8,
+    absolute_geometry=False,
+)
+
+SIZES = {"small": SMALL, "vggt": VGGT}
