@@ -1,0 +1,135 @@
+"""Reading one street scene, in either layout."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dataparsers.street.files import find
+from dataparsers.street.labels import find_label_files
+from dataparsers.street.options import StreetOptions
+from dataparsers.street.pictures import Picture, cut_views
+from dataparsers.street.shots import place_rows, read_shots
+from dataparsers.street.site import Site, origin_under, place_shots, with_layers
+from dataparsers.street.table import read_table
+from dataparsers.survey import TRAINING, splits_from_indices
+from geosplat.capture import Capture, View
+from geosplat.errors import InputError
+from geosplat.geo.frame import SceneFrame
+from geosplat.maps.request import LayerRequest, describe
+from geosplat.scene_folder import LeftOut, Original
+from geosplat.street_folder import TABLE, TILE, TRUE_TABLE
+from geosplat.street_scene import StreetScene, ViewLabels
+
+SCENE_UNITS_PER_METRE = 1 / 50
+"""The same for every scene, so that one photo has a scale too, and networks see streets at one size."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A scene, and what a scene folder records of its sources."""
+
+    scene: StreetScene
+    originals: Mapping[str, Original]
+    left_out: tuple[LeftOut, ...]
+
+
+def read_street_scene(
+    folder: Path | str, max_image_size: int = 518, use_dsm: bool = True, **options: Any
+) -> StreetScene:
+    """Read a scene folder, or a benchmark JSON file. Other options are the fields of `StreetOptions`."""
+    return read_source(Path(folder), StreetOptions(max_image_size, use_dsm, **options)).scene
+
+
+def read_source(source: Path, options: StreetOptions) -> Reading:
+    site, truth, left_out = _read_folder(source, options)
+    folder = source
+    frame = SceneFrame(site.origin, scale=SCENE_UNITS_PER_METRE)
+    training: list[View] = []
+    held_out: list[View] = []
+    labels, originals, heights_m = {}, {}, {}
+    taken: set[str] = set()
+    label_files = find_label_files(folder, [picture.path for picture in site.pictures])
+    for picture, stem, files in zip(site.pictures, _stems(site.pictures), label_files, strict=True):
+        for cut in cut_views(picture, files, options.max_image_size):
+            name, camera = stem + cut.view.name, cut.view.camera
+            while name.casefold() in taken:
+                name += "_"
+            taken.add(name.casefold())
+            (training if picture.trains else held_out).append(
+                replace(cut.view, name=name, camera=frame.camera_in_scene(camera))
+            )
+            originals[name] = cut.original
+            if picture.trains:
+                heights_m[name] = picture.camera_height_m
+            depth = None if cut.labels.depth is None else cut.labels.depth * np.float32(frame.scale)
+            true_camera = None
+            if (correction := truth.get(picture.path)) is not None:
+                true_camera = frame.camera_in_scene(
+                    replace(camera, world_from_camera=correction @ camera.world_from_camera)
+                )
+            if depth is not None or cut.labels.sky is not None or true_camera:
+                labels[name] = ViewLabels(depth, cut.labels.sky, true_camera)
+    capture = Capture(tuple(training), frame=frame, maps=site.maps)
+    name = source.resolve().name if source.is_dir() else source.stem
+    scene = StreetScene(capture, tuple(held_out), labels, site.true_heights, heights_m, name)
+    found = (*_describe(scene, site), *(f"Left out {entry.path}: {entry.reason}." for entry in left_out))
+    return Reading(replace(scene, found=found), originals, left_out)
+
+
+def _read_folder(folder: Path, options: StreetOptions) -> tuple[Site, dict[Path, np.ndarray], tuple[LeftOut, ...]]:
+    """The site; the rigid motion from each picture's stated pose to its true one, where known; and unused files."""
+    listed = read_shots(folder, options.camera_height_m, LayerRequest(options.satellite, options.dsm).files())
+    if listed.lacking:
+        raise InputError(" ".join(listed.complaints()))
+    shots = listed.placed
+    if options.train_indices is not None:
+        splits = splits_from_indices([shot.path for shot in shots], options.train_indices)
+        shots = tuple(replace(shot, trains=splits[shot.path] == TRAINING) for shot in shots)
+    if not any(shot.trains for shot in shots):
+        raise InputError(f"{folder / TABLE} holds every photo out. Set the split of at least one to train.")
+    origin = origin_under(shots)
+    stated = place_shots(shots, origin)
+    site = with_layers(Site(origin, stated), folder, options, [shot.altitude_m is None for shot in shots])
+    truth = {}
+    if table := find(folder, TRUE_TABLE):
+        true_shots = place_rows(read_table(table), options.camera_height_m)
+        if true_shots.lacking:
+            raise InputError(f"{table} is incomplete. Give every line a latitude, longitude, heading and hfov.")
+        true_poses = {picture.path: picture.enu_from_camera for picture in place_shots(true_shots.placed, origin)}
+        truth = {
+            p.path: true_poses[p.path] @ np.linalg.inv(p.enu_from_camera) for p in site.pictures if p.path in true_poses
+        }
+    return site, truth, listed.left_out
+
+
+def _stems(pictures: Sequence[Picture]) -> list[str]:
+    counts = Counter(picture.path.stem.casefold() for picture in pictures)
+    paths = (picture.path for picture in pictures)
+    return [path.stem if counts[path.stem.casefold()] == 1 else f"{path.parent.name}_{path.stem}" for path in paths]
+
+
+def _describe(scene: StreetScene, site: Site) -> Iterator[str]:
+    panoramas = sum(picture.lens is None for picture in site.pictures)
+    cut_from = f" Panoramas cut into 90° views: {panoramas}." if panoramas else ""
+    yield f"Views: {len(scene.capture.views)} to train on and {len(scene.held_out)} held out.{cut_from}"
+    origin = site.origin
+    yield (
+        f"Georeferenced: east-north-up about latitude {origin.latitude_deg:.7f}, longitude {origin.longitude_deg:.7f}, "
+        f"height {origin.height_m:.2f} m (datum: {origin.height_datum})."
+    )
+    yield from site.found
+    yield from describe(site.maps)
+    if site.maps.imagery is None:
+        yield f"No tile is used, so the scene holds only what the photos show. {TILE} or --satellite gives one."
+    kinds = {
+        "depth": any(labels.depth is not None for labels in scene.labels.values()),
+        "sky": any(labels.sky is not None for labels in scene.labels.values()),
+        "poses": any(labels.camera for labels in scene.labels.values()),
+        "heights": scene.true_heights is not None,
+    }
+    if any(kinds.values()):
+        yield f"Labels: {', '.join(kind for kind, present in kinds.items() if present)}."
