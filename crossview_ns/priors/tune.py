@@ -1,0 +1,5 @@
+OVER: dict = {}
+
+
+def T(name, default):
+    return OVER.get(name, default)
