@@ -44,6 +44,9 @@ class Bearing:
         turn = Rotation.from_euler("ZYX", [self.heading_deg, self.pitch_deg, self.roll_deg], degrees=True)
         return _ENU_FROM_NED @ turn.as_matrix() @ _BODY_FROM_CAMERA
 
+    def pose_at(self, position: Float[np.ndarray, "3"]) -> Float[np.ndarray, "4 4"]:
+        return np.vstack([np.column_stack([self.enu_from_camera, position]), [0.0, 0.0, 0.0, 1.0]])
+
     @classmethod
     def of(cls, enu_from_camera: Float[np.ndarray, "3 3"]) -> "Bearing":
         turn = Rotation.from_matrix(_ENU_FROM_NED @ enu_from_camera @ _BODY_FROM_CAMERA.T)

@@ -49,7 +49,7 @@ class Picture:
         if not shot.is_panorama:
             size = read_header(shot.path).size(exif_applied=True)
             lens = centred_lens(size, size[0] / 2 / float(np.tan(np.radians(shot.hfov_deg / 2))))
-        return cls(shot.path, lens, _pose(shot.bearing, position), shot.camera_height_m, shot.trains)
+        return cls(shot.path, lens, shot.bearing.pose_at(position), shot.camera_height_m, shot.trains)
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ def _cut_panorama(picture: Picture, files: LabelFiles, max_size_px: int) -> Iter
     lens = centred_lens((side, side), side / 2)
 
     def cut(turn_deg: int) -> Cut:
-        camera = lens.ideal_camera(_pose(Bearing(heading_deg + turn_deg), picture.position))
+        camera = lens.ideal_camera(Bearing(heading_deg + turn_deg).pose_at(picture.position))
         shares = panorama.shares(camera)
 
         def resample(layer: np.ndarray) -> np.ndarray:
@@ -145,7 +145,3 @@ def _labels(
 
 def _cosines(camera: Camera) -> Float[np.ndarray, "height width"]:
     return (camera.directions(camera.pixel_centres()) @ camera.forward).astype(np.float32)
-
-
-def _pose(bearing: Bearing, position: Float[np.ndarray, "3"]) -> Float[np.ndarray, "4 4"]:
-    return np.vstack([np.column_stack([bearing.enu_from_camera, position]), [0.0, 0.0, 0.0, 1.0]])

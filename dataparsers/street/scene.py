@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dataparsers.street.benchmark import benchmark_files, photo_folder, read_benchmark
 from dataparsers.street.files import find
 from dataparsers.street.labels import find_label_files
 from dataparsers.street.options import StreetOptions
@@ -45,8 +46,19 @@ def read_street_scene(
 
 
 def read_source(source: Path, options: StreetOptions) -> Reading:
-    site, truth, left_out = _read_folder(source, options)
-    folder = source
+    if source.is_dir() and not find(source, TABLE) and len(cameras := benchmark_files(source)) == 1:
+        source = cameras[0]
+    if source.is_dir():
+        folder = source
+        site, truth, left_out = _read_folder(folder, options)
+    elif source.is_file() and source.suffix.lower() == ".json":
+        folder = photo_folder(source, options)
+        site, truth, left_out = read_benchmark(source, folder, options), {}, ()
+    elif source.is_file() and source.name.lower() == TABLE:
+        return read_source(source.parent, options)
+    else:
+        fault = "is not a scene" if source.exists() else "does not exist"
+        raise InputError(f"{source} {fault}. Give a scene's folder, or a camera file of the paper's benchmark.")
     frame = SceneFrame(site.origin, scale=SCENE_UNITS_PER_METRE)
     training: list[View] = []
     held_out: list[View] = []

@@ -7,6 +7,7 @@ east-north-up metres about `Town.origin`.
 from geosplat.synthetic.dataset import write_dataset
 from geosplat.synthetic.flight import Flight, survey
 from geosplat.synthetic.photography import Photograph, photograph, surface_height
+from geosplat.synthetic.street import write_street_scene, write_street_scenes
 from geosplat.synthetic.town import Daylight, Marker, Town, generate_town
 
 __all__ = [
@@ -20,4 +21,6 @@ __all__ = [
     "surface_height",
     "survey",
     "write_dataset",
+    "write_street_scene",
+    "write_street_scenes",
 ]
