@@ -43,6 +43,9 @@ def export(
     from geosplat.gaussians import Origin
 
     writer = _WRITERS[check_export(format, path, options)]
+    for view in reconstruction.scene.views if reconstruction.scene else ():
+        if view.original.path.resolve() == path.resolve():
+            raise InputError(f"--output is {path}, which is one of the scene's photos. Choose another name.")
     reconstruction = reconstruction.finite_on_cpu()
     if options.hide_invented:
         reconstruction = reconstruction.only(reconstruction.origins != Origin.INVENTED)
@@ -50,7 +53,7 @@ def export(
         cause = "only invented ones. Leave out --hide-invented" if options.hide_invented else "none. Train it again"
         raise InputError(f"There are no Gaussians to write to {path}: the scene has {cause}.")
     try:
-        description = import_module(f"geosplat.export.{writer.module}").write(reconstruction, path, options)
+        description = import_module(f"geosplat.export.{writer.module}").write(reconstruction, path.resolve(), options)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error}. Free some disk space, or choose another --output.") from error
     say(f"Wrote {path}: {description}")

@@ -28,7 +28,8 @@ def write(reconstruction: Reconstruction, path: Path, options: ExportOptions) ->
     # Some viewers take every property for a float, so the origin is one too.
     table = torch.cat([gaussians.means, *groups.values(), gaussians.opacities, reconstruction.origins[:, None]], dim=1)
     vertices = table.numpy().view(np.dtype([(name, "f4") for name in names]))[:, 0]
-    comments = [f"geosplat {json.dumps(frame.record())}", *(["Vertical Axis: z"] if frame.frame.origin else [])]
+    record = json.dumps(frame.record(reconstruction.map_credits()))
+    comments = [f"geosplat {record}", *(["Vertical Axis: z"] if frame.frame.origin else [])]
     with written_whole(path) as draft:
         PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<", comments=comments).write(str(draft))
     return f"{len(gaussians):,} Gaussians {frame.describe()}"

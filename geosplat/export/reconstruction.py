@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, UInt8
     from torch import Tensor
 
+    from geosplat.camera import Camera
     from geosplat.capture import View
     from geosplat.gaussians import Gaussians
     from geosplat.geo.frame import SceneFrame
@@ -29,6 +30,23 @@ class Reconstruction:
     scene: PreparedScene | None = None
     views: tuple[View, ...] = ()
     """Training views in the scene frame, for when there is no `scene`."""
+
+    @property
+    def cameras(self) -> list[Camera]:
+        """Those of the training views."""
+        return [view.camera for view in (self.scene.split("train") if self.scene else self.views)]
+
+    def view(self, index: int) -> View:
+        """The working image of one of `cameras`."""
+        return self.scene.load(self.scene.split("train")[index]) if self.scene else self.views[index]
+
+    def map_credits(self) -> str:
+        """Whom to credit, if any Gaussian comes from a map layer."""
+        from geosplat.gaussians import Origin
+
+        if self.scene is None or not (self.origins == Origin.MAP).any():
+            return ""
+        return "; ".join(dict.fromkeys(self.scene.maps().credits))
 
     def only(self, rows: Bool[Tensor, "n"]) -> Reconstruction:
         return self if rows.all() else replace(self, gaussians=self.gaussians[rows], origins=self.origins[rows])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from geosplat.export.moving import moved
+from geosplat.export.geometry import moved
 from geosplat.gaussians import Gaussians
 from geosplat.geo.frame import SceneFrame
 
@@ -31,7 +31,10 @@ class SplatFrame:
     def gaussians(self, in_scene: Gaussians) -> Gaussians:
         return moved(in_scene, self.frame.rotation.T, 1 / self.frame.scale, self.frame.centre_world - self.offset)
 
-    def record(self) -> dict[str, Any]:
+    def points(self, in_scene: Float[np.ndarray, "*n 3"]) -> Float[np.ndarray, "*n 3"]:
+        return self.frame.world_from_scene(in_scene) - self.offset
+
+    def record(self, credits: str = "") -> dict[str, Any]:
         """For JSON. `enu_origin` has the form that it has in a `transforms.json`."""
         origin = self.frame.origin
         enu_origin = origin and {
@@ -41,7 +44,8 @@ class SplatFrame:
             "height_datum": origin.height_datum,
         }
         axes = "east-north-up metres" if origin else "the input's own; not georeferenced"
-        return {"version": RECORD_VERSION, "axes": axes, "enu_origin": enu_origin, "offset": self.offset.tolist()}
+        record = {"version": RECORD_VERSION, "axes": axes, "enu_origin": enu_origin, "offset": self.offset.tolist()}
+        return record | ({"map_credit": credits} if credits else {})
 
     def describe(self) -> str:
         origin = self.frame.origin
