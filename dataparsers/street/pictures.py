@@ -16,7 +16,7 @@ from geosplat.camera import Camera
 from geosplat.capture import View
 from geosplat.errors import InputError
 from geosplat.lens import Lens
-from geosplat.photos import check_whole, fitted, read_header, read_mask, read_photo
+from geosplat.photos import fitted, read_header, read_mask, read_photo
 from geosplat.scene_folder import Original
 from geosplat.street_folder import Bearing, Shot
 from geosplat.street_scene import ViewLabels
@@ -91,7 +91,6 @@ def _cut_photo(picture: Picture, lens: Lens, files: LabelFiles, max_size_px: int
 
 def _cut_panorama(picture: Picture, files: LabelFiles, max_size_px: int) -> Iterator[Cut]:
     """Level 90° views, the first along the panorama's heading."""
-    check_whole(picture.path)
     width, height = read_header(picture.path).size(exif_applied=True)
     if (crop := read_sphere(picture.path).crop) is None:
         if width < 2 * height - 2:

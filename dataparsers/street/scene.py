@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from dataparsers.street.benchmark import benchmark_files, photo_folder, read_ben
 from dataparsers.street.files import find
 from dataparsers.street.labels import find_label_files
 from dataparsers.street.options import StreetOptions
-from dataparsers.street.pictures import Picture, cut_views
+from dataparsers.street.pictures import cut_views
 from dataparsers.street.shots import place_rows, read_shots
 from dataparsers.street.site import Site, origin_under, place_shots, with_layers
 from dataparsers.street.table import read_table
@@ -64,13 +65,10 @@ def read_source(source: Path, options: StreetOptions) -> Reading:
     held_out: list[View] = []
     labels, originals, heights_m = {}, {}, {}
     taken: set[str] = set()
-    label_files = find_label_files(folder, [picture.path for picture in site.pictures])
-    for picture, stem, files in zip(site.pictures, _stems(site.pictures), label_files, strict=True):
+    paths = [picture.path for picture in site.pictures]
+    for picture, stem, files in zip(site.pictures, distinct_stems(paths), find_label_files(folder, paths), strict=True):
         for cut in cut_views(picture, files, options.max_image_size):
-            name, camera = stem + cut.view.name, cut.view.camera
-            while name.casefold() in taken:
-                name += "_"
-            taken.add(name.casefold())
+            name, camera = _claim(stem + cut.view.name, taken), cut.view.camera
             (training if picture.trains else held_out).append(
                 replace(cut.view, name=name, camera=frame.camera_in_scene(camera))
             )
@@ -95,8 +93,8 @@ def read_source(source: Path, options: StreetOptions) -> Reading:
 def _read_folder(folder: Path, options: StreetOptions) -> tuple[Site, dict[Path, np.ndarray], tuple[LeftOut, ...]]:
     """The site; the rigid motion from each picture's stated pose to its true one, where known; and unused files."""
     listed = read_shots(folder, options.camera_height_m, LayerRequest(options.satellite, options.dsm).files())
-    if listed.lacking:
-        raise InputError(" ".join(listed.complaints()))
+    if listed.complaints:
+        raise InputError(" ".join(listed.complaints))
     shots = listed.placed
     if options.train_indices is not None:
         splits = splits_from_indices([shot.path for shot in shots], options.train_indices)
@@ -109,7 +107,7 @@ def _read_folder(folder: Path, options: StreetOptions) -> tuple[Site, dict[Path,
     truth = {}
     if table := find(folder, TRUE_TABLE):
         true_shots = place_rows(read_table(table), options.camera_height_m)
-        if true_shots.lacking:
+        if true_shots.complaints:
             raise InputError(f"{table} is incomplete. Give every line a latitude, longitude, heading and hfov.")
         true_poses = {picture.path: picture.enu_from_camera for picture in place_shots(true_shots.placed, origin)}
         truth = {
@@ -118,10 +116,18 @@ def _read_folder(folder: Path, options: StreetOptions) -> tuple[Site, dict[Path,
     return site, truth, listed.left_out
 
 
-def _stems(pictures: Sequence[Picture]) -> list[str]:
-    counts = Counter(picture.path.stem.casefold() for picture in pictures)
-    paths = (picture.path for picture in pictures)
-    return [path.stem if counts[path.stem.casefold()] == 1 else f"{path.parent.name}_{path.stem}" for path in paths]
+def distinct_stems(paths: Sequence[Path]) -> list[str]:
+    """Stems, told apart by folder and then by number. Case is ignored, as some file systems ignore it."""
+    counts = Counter(path.stem.casefold() for path in paths)
+    taken: set[str] = set()
+    return [_claim(p.stem if counts[p.stem.casefold()] == 1 else f"{p.parent.name}_{p.stem}", taken) for p in paths]
+
+
+def _claim(name: str, taken: set[str]) -> str:
+    candidates = chain([name], (f"{name}_{number}" for number in count(2)))
+    name = next(candidate for candidate in candidates if candidate.casefold() not in taken)
+    taken.add(name.casefold())
+    return name
 
 
 def _describe(scene: StreetScene, site: Site) -> Iterator[str]:

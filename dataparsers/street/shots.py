@@ -11,6 +11,7 @@ from dataparsers.street.files import find, find_raster, some_of
 from dataparsers.street.panorama import read_sphere
 from dataparsers.street.table import Row, read_table
 from geosplat.errors import InputError
+from geosplat.photos import check_whole
 from geosplat.scene_folder import LeftOut
 from geosplat.street_folder import DSM, PANORAMA_HFOV_DEG, TABLE, TILE, TRUE_HEIGHTS, Bearing, Shot
 from geosplat.street_scene import HAND_HEIGHT_M
@@ -36,15 +37,9 @@ class Shots:
     """A folder's photos, in the table's order or else by path."""
 
     placed: tuple[Shot, ...]
-    lacking: Mapping[str, Sequence[Path]]
-    """The photos that cannot be placed, by the first thing that they lack."""
+    complaints: tuple[str, ...]
+    """Sentences that name the photos which cannot be placed, with the remedy."""
     left_out: tuple[LeftOut, ...]
-
-    def complaints(self) -> list[str]:
-        return [
-            f"No {what} is known for {some_of(paths)}. {_REMEDIES[what]} in {TABLE}, or remove the photo."
-            for what, paths in self.lacking.items()
-        ]
 
 
 def scene_photos(folder: Path, layers: Sequence[Path] = ()) -> tuple[list[Path], tuple[LeftOut, ...]]:
@@ -71,34 +66,42 @@ def read_shots(folder: Path, camera_height_m: float | None = None, layers: Seque
 
 
 def place_rows(rows: Sequence[Row], camera_height_m: float | None, left_out: tuple[LeftOut, ...] = ()) -> Shots:
-    placed, lacking = [], defaultdict(list)
+    placed, faults, lacking = [], [], defaultdict(list)
     for row in rows:
-        values = dict(row.numbers)
-        if not values.keys() >= {*_NEEDED, "pitch", "roll"}:
-            values = _tagged(row.path) | values
-        if missing := [what for column, what in _NEEDED.items() if column not in values]:
-            lacking[missing[0]].append(row.path)
-            continue
-        is_panorama = values["hfov"] == PANORAMA_HFOV_DEG
-        if values["hfov"] > _WIDEST_HFOV_DEG and not is_panorama:
-            raise InputError(
-                f"{row.path} has an hfov of {values['hfov']:g}°, which no perspective photo has. Give up to "
-                f"{_WIDEST_HFOV_DEG:g}, or 360 for an equirectangular panorama."
-            )
-        usual_height_m = camera_height_m or (PANORAMA_HEIGHT_M if is_panorama else HAND_HEIGHT_M)
-        placed.append(
-            Shot(
-                row.path,
-                values["latitude"],
-                (values["longitude"] + 180) % 360 - 180,
-                values.get("altitude"),
-                Bearing(values["heading"] % 360, values.get("pitch", 0.0), values.get("roll", 0.0)),
-                values["hfov"],
-                values.get("camera_height", usual_height_m),
-                row.trains,
-            )
+        try:
+            check_whole(row.path)
+            is_complete = row.numbers.keys() >= {*_NEEDED, "pitch", "roll"}
+            values = {**({} if is_complete else _tagged(row.path)), **row.numbers}
+            if missing := [what for column, what in _NEEDED.items() if column not in values]:
+                lacking[missing[0]].append(row.path)
+            else:
+                placed.append(_shot(row, values, camera_height_m))
+        except InputError as error:
+            faults.append(str(error))
+    faults += [
+        f"No {what} is known for {some_of(paths)}. {_REMEDIES[what]} in {TABLE}, or remove the photo."
+        for what, paths in lacking.items()
+    ]
+    return Shots(tuple(placed), tuple(faults), left_out)
+
+
+def _shot(row: Row, values: Mapping[str, float], camera_height_m: float | None) -> Shot:
+    is_panorama = values["hfov"] == PANORAMA_HFOV_DEG
+    if values["hfov"] > _WIDEST_HFOV_DEG and not is_panorama:
+        raise InputError(
+            f"{row.path} has an hfov of {values['hfov']:g}°, which no perspective photo has. Give up to "
+            f"{_WIDEST_HFOV_DEG:g}, or 360 for an equirectangular panorama."
         )
-    return Shots(tuple(placed), dict(lacking), left_out)
+    return Shot(
+        row.path,
+        values["latitude"],
+        (values["longitude"] + 180) % 360 - 180,
+        values.get("altitude"),
+        Bearing(values["heading"] % 360, values.get("pitch", 0.0), values.get("roll", 0.0)),
+        values["hfov"],
+        values.get("camera_height", camera_height_m or (PANORAMA_HEIGHT_M if is_panorama else HAND_HEIGHT_M)),
+        row.trains,
+    )
 
 
 def _tagged(path: Path) -> dict[str, float]:

@@ -37,10 +37,14 @@ class Site:
 
 
 def place_shots(shots: Sequence[Shot], origin: EnuOrigin) -> tuple[Picture, ...]:
+    return tuple(map(Picture.of, shots, positions_of(shots, origin)))
+
+
+def positions_of(shots: Sequence[Shot], origin: EnuOrigin) -> Float[np.ndarray, "n 3"]:
     """A shot without an altitude stands on the origin's level."""
     altitudes_m = [origin.height_m + s.camera_height_m if s.altitude_m is None else s.altitude_m for s in shots]
     geodetic = np.column_stack([[(shot.longitude_deg, shot.latitude_deg) for shot in shots], altitudes_m])
-    return tuple(map(Picture.of, shots, enu_from_geodetic(geodetic, origin)))
+    return enu_from_geodetic(geodetic, origin)
 
 
 def origin_under(shots: Sequence[Shot]) -> EnuOrigin:
