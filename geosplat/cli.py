@@ -52,17 +52,21 @@ def load_reconstruction(config_path: Path) -> Reconstruction:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    run_subcommand("geosplat", "Georeferenced splats from few pictures.", SUBCOMMANDS, arguments)
+
+
+def run_subcommand(
+    program: str, description: str, subcommands: dict[str, tuple[str, str, str]], arguments: Sequence[str] | None
+) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
     summaries = {
-        name: make_dataclass(name, [], namespace={"__doc__": summary}) for name, (*_, summary) in SUBCOMMANDS.items()
+        name: make_dataclass(name, [], namespace={"__doc__": summary}) for name, (*_, summary) in subcommands.items()
     }
-    chosen = tyro.extras.subcommand_cli_from_dict(
-        summaries, prog="geosplat", description="Georeferenced splats from few pictures.", args=arguments[:1]
-    )
+    chosen = tyro.extras.subcommand_cli_from_dict(summaries, prog=program, description=description, args=arguments[:1])
     name = type(chosen).__name__
-    module, options, _ = SUBCOMMANDS[name]
+    module, options, _ = subcommands[name]
     try:
-        tyro.cli(getattr(import_module(module), options), prog=f"geosplat {name}", args=arguments[1:]).main()
+        tyro.cli(getattr(import_module(module), options), prog=f"{program} {name}", args=arguments[1:]).main()
     except GeosplatError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
