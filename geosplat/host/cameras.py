@@ -1,6 +1,7 @@
 """nerfstudio's cameras and rays as our `Camera`."""
 
 import numpy as np
+from jaxtyping import Float
 from nerfstudio.cameras.cameras import Cameras, CameraType
 from nerfstudio.cameras.rays import RayBundle
 
@@ -33,13 +34,17 @@ def camera_from_nerfstudio(camera: Cameras) -> Camera:
     )
 
 
+def camera_along(origin: Float[np.ndarray, "3"], direction: Float[np.ndarray, "3"], focal_px: float) -> Camera:
+    """The camera of one pixel that looks along a ray."""
+    across = np.eye(3)[np.abs(direction).argmin()]
+    return Camera.looking_at(origin + direction, origin, width=1, height=1, focal_px=focal_px, up=tuple(across))
+
+
 def camera_from_rays(rays: RayBundle) -> Camera | None:
     """The ideal camera that casts these rays, one per pixel, if there is one."""
     origins, directions = (part.numpy(force=True).astype(np.float64) for part in (rays.origins, rays.directions))
     if rays.size == 1:
-        origin, direction = origins.reshape(3), directions.reshape(3)
-        across = np.eye(3)[np.abs(direction).argmin()]
-        return Camera.looking_at(origin + direction, origin, width=1, height=1, focal_px=500.0, up=tuple(across))
+        return camera_along(origins.reshape(3), directions.reshape(3), focal_px=500.0)
     if len(rays.shape) != 2 or min(rays.shape) < 2 or "directions_norm" not in (rays.metadata or {}):
         return None
 

@@ -18,6 +18,7 @@ from geosplat.geo.frame import SceneFrame
 from geosplat.host.cameras import camera_from_nerfstudio
 from geosplat.host.viewer import PropertiesUnlisted
 from geosplat.metrics import to_8_bits
+from geosplat.scene_folder import PreparedScene
 
 NO_HELD_OUT_VIEWS = (
     "This run has no held-out views: every photo was used for training. To score a scene, train it with a split. "
@@ -108,20 +109,39 @@ class SplatDataManager(PropertiesUnlisted, FullImageDatamanager):
         self._evaluations += 1
         return self.eval_dataset.cameras[index : index + 1], dict(self.cached_eval[index])
 
-    def capture(self) -> Capture:
-        """The training views, in the order of their `cam_idx`."""
+    @property
+    def scene(self) -> PreparedScene | None:
+        """None under nerfstudio's own parsers."""
+        return self.train_dataparser_outputs.metadata.get("scene")
+
+    def scene_frame(self) -> SceneFrame:
+        if self.scene:
+            return self.scene.frame
         outputs = self.train_dataparser_outputs
-        if "scene" in outputs.metadata:
-            return outputs.metadata["scene"].capture()
-        views = tuple(
-            _view(path.name, camera, batch)
-            for path, (camera, batch) in zip(outputs.image_filenames, self._training_pairs, strict=True)
-        )
-        points = outputs.metadata.get("points3D_xyz", torch.zeros(0, 3))
         transform = outputs.dataparser_transform.double().numpy()
         rotation, translation = transform[:3, :3], transform[:3, 3]
-        frame = SceneFrame(centre_world=-rotation.T @ translation, rotation=rotation, scale=outputs.dataparser_scale)
-        return Capture(views, points.double().numpy(), frame)
+        return SceneFrame(centre_world=-rotation.T @ translation, rotation=rotation, scale=outputs.dataparser_scale)
+
+    def photo_names(self, split: Literal["train", "eval"]) -> list[str]:
+        """The file names that the user knows a split's photos by."""
+        paths = (self.train_dataset if split == "train" else self.eval_dataset).image_filenames
+        scene = self.scene
+        originals = {str(scene.image_path(view)): view.original.path for view in scene.views} if scene else {}
+        return [originals.get(str(path), path).name for path in paths]
+
+    def view(self, index: int) -> View:
+        """One of the views of `capture()`."""
+        if self.scene:
+            return self.scene.load(self.scene.split("train")[index])
+        return _view(self.train_dataset.image_filenames[index].name, *self._training_pairs[index])
+
+    def capture(self) -> Capture:
+        """The training views, in the order of their `cam_idx`."""
+        if self.scene:
+            return self.scene.capture()
+        points = self.train_dataparser_outputs.metadata.get("points3D_xyz", torch.zeros(0, 3))
+        views = tuple(map(self.view, range(len(self.train_dataset))))
+        return Capture(views, points.double().numpy(), self.scene_frame())
 
 
 def _view(name: str, camera: Cameras, batch: dict[str, Any]) -> View:

@@ -25,6 +25,7 @@ from geosplat.capture import Capture
 from geosplat.errors import InputError
 from geosplat.gaussians import SH_DC, Gaussians
 from geosplat.host.cameras import camera_from_nerfstudio, camera_from_rays
+from geosplat.host.display import Display
 from geosplat.host.viewer import PropertiesUnlisted
 from geosplat.render import photometric_loss, render
 
@@ -71,6 +72,7 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
     def populate_modules(self) -> None:
         self.step = 0
         self.scores_lpips = False
+        self.display = Display()
         self._viewer_backgrounds: dict[threading.Thread, Tensor] = {}
         self.register_buffer("background", torch.full((3,), 0.5))
 
@@ -213,15 +215,18 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
 
     def view_outputs(self, camera: Camera, crop: OrientedBox | None = None) -> dict[str, Tensor]:
         """The images, each [height, width, channels], that the viewer and `ns-render` offer."""
-        gaussians = self.gaussians()
-        if crop is not None:
-            gaussians = gaussians[crop.within(gaussians.means)]
-        background = self._view_background()
-        rendering = render(gaussians, camera, background=background)
+        rendering = render(self.shown_gaussians(crop), camera, background=self._view_background())
         # The viewer hides its camera markers behind this depth, so empty pixels must lie far away.
         farthest = rendering.depth.max()
         depth = torch.where(rendering.alpha > 0, rendering.depth, torch.where(farthest > 0, farthest, 10.0))
         return {"rgb": rendering.rgb.clamp(0, 1), "depth": depth[..., None], "accumulation": rendering.alpha[..., None]}
+
+    def shown_gaussians(self, crop: OrientedBox | None = None) -> Gaussians:
+        """What `view_outputs` draws. The viewer's controls apply in its own threads only, so they change no score."""
+        if threading.current_thread() in self._viewer_backgrounds:
+            return self.display.shown(self, crop)[0]
+        gaussians = self.gaussians()
+        return gaussians if crop is None else gaussians[crop.within(gaussians.means)]
 
     def set_background(self, background_color: Float[Tensor, "3"]) -> None:
         """Set the background of the calling thread's renders, so that an open viewer changes no loss or score."""

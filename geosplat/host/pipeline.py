@@ -1,6 +1,7 @@
 """The pipeline that joins a splat model to its photos, in training and in every later command."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from geosplat.errors import InputError, ModelUnavailableError
 from geosplat.host import checkpoints
 from geosplat.host.datamanager import NO_HELD_OUT_VIEWS, SplatDataManager, SplatDataManagerConfig
 from geosplat.host.model import SplatModel, SplatModelConfig
+from geosplat.host.viewer_panel import ScenePanel
 from geosplat.progress import say
 from geosplat.render import usable_device
+from geosplat.report.contents import HeldOut, pictured
 
 
 @dataclass
@@ -39,6 +42,9 @@ class SplatPipeline(VanillaPipeline):
         super().__init__(config, str(device), **kwargs)
         self.wants_training_metrics = True
         """The trainer clears this on steps that it does not log."""
+        self.latest_held_out: tuple[int | None, list[HeldOut]] = (None, [])
+        """The latest training step that scored all held-out views, and the result."""
+        self.scene_panel = ScenePanel()
 
     def get_train_loss_dict(self, step: int) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         camera, batch = self.datamanager.next_train(step)
@@ -55,7 +61,11 @@ class SplatPipeline(VanillaPipeline):
             raise InputError(NO_HELD_OUT_VIEWS)
         if shared := set(held_out.image_filenames) & set(training.image_filenames):
             say(f"{len(shared)} of these {len(held_out)} views were also trained on, so the scores are too high.")
-        self.model.scores_lpips = step is None and _has_lpips()
+        if step is not None:
+            views = self.score_held_out(range(len(held_out)))
+            self.latest_held_out = step, views
+            return {name: torch.tensor([view.scores[name] for view in views]).mean().item() for name in views[0].scores}
+        self.model.scores_lpips = _has_lpips()
         was_training = self.training
         try:
             scores = super().get_average_eval_image_metrics(step, output_path, get_std)
@@ -64,6 +74,23 @@ class SplatPipeline(VanillaPipeline):
             self.train(was_training)
         # One view has no standard deviation, and JSON has no NaN.
         return {name: value for name, value in scores.items() if not (name.endswith("_std") and math.isnan(value))}
+
+    def score_held_out(self, indices: Iterable[int]) -> list[HeldOut]:
+        """Render and score these held-out views, keeping the pictures of those that a report shows."""
+        manager, views = self.datamanager, []
+        names, was_training = manager.photo_names("eval"), self.training
+        self.eval()
+        try:
+            for index in indices:
+                batch = dict(manager.cached_eval[index])
+                outputs = self.model.get_outputs_for_camera(manager.eval_dataset.cameras[index : index + 1])
+                scores, _ = self.model.get_image_metrics_and_images(outputs, batch)
+                pair = (self.model._photo(batch), outputs["rgb"]) if index in pictured(len(names)) else None
+                pictures = pair and (metrics.to_8_bits(pair[0]), metrics.to_8_bits(pair[1]))
+                views.append(HeldOut(names[index], scores, pictures))
+        finally:
+            self.train(was_training)
+        return views
 
     def load_pipeline(self, loaded_state: dict[str, Any], step: int) -> None:
         super().load_pipeline(checkpoints.without_version(loaded_state), step)

@@ -24,8 +24,10 @@ from geosplat.host import checkpoints
 from geosplat.host.optimisers import DecaySchedulerConfig
 from geosplat.host.pipeline import SplatPipeline
 from geosplat.host.process import deferred_signals
+from geosplat.host.reporting import save_journal, save_report
 from geosplat.host.viewer import prepare_viser
-from geosplat.progress import say
+from geosplat.progress import Stage, recorded, say
+from geosplat.report.journal import INITIALISING, earlier_stages
 
 if TYPE_CHECKING:
     from geosplat.host.config import SplatTrainerConfig
@@ -44,6 +46,9 @@ class SplatTrainer(Trainer):
         self.stop_training = False
         self.held_out_scores: dict[str, float] = {}
         """Mean PSNR and SSIM at the latest step that scored all held-out views."""
+        self.journal = Stage("Run")
+        """What this run, and those that it resumes, have said."""
+        self.steps_done = 0
         self._resumed: dict[str, Any] | None = None
         self._saved_step: int | None = None
         # Spares the interpreter a last collection of everything that nerfstudio has imported.
@@ -53,8 +58,12 @@ class SplatTrainer(Trainer):
 
     def setup(self, test_mode: Literal["test", "val", "inference"] = "val") -> None:
         prepare_viser()
+        checkpoint = self.config.load_checkpoint
         try:
-            super().setup(test_mode)
+            with recorded(self.journal), recorded(Stage("Resuming" if checkpoint else "Setting up")):
+                if checkpoint:
+                    self.journal.events[:0] = earlier_stages(checkpoint.parent.parent)
+                super().setup(test_mode)
         except KeyboardInterrupt:
             # nerfstudio would print a traceback and report success.
             say("Interrupted before training began.")
@@ -67,10 +76,11 @@ class SplatTrainer(Trainer):
         if self.config.max_num_iterations is None:
             self.config.max_num_iterations = self.config.steps_per_photo * len(self.pipeline.datamanager.train_dataset)
         if self.config.load_checkpoint is None:
-            self.pipeline.model.start_from(self.pipeline.datamanager.capture())
+            with recorded(Stage(INITIALISING)):
+                self.pipeline.model.start_from(self.pipeline.datamanager.capture())
         else:
             self._resumed = checkpoints.read(self.config.load_checkpoint)
-            self._start_step = self._resumed["step"] + 1
+            self.steps_done = self._start_step = self._resumed["step"] + 1
             if self._start_step >= self.config.max_num_iterations:
                 raise InputError(
                     f"{self.config.load_checkpoint} has already had {self._start_step} steps. "
@@ -104,8 +114,10 @@ class SplatTrainer(Trainer):
         self._init_viewer_state()
         with deferred_signals() as signals:
             try:
-                self._run_steps(signals)
-                self.save_checkpoint(self.step)
+                with recorded(self.journal), recorded(Stage("Training")):
+                    self._run_steps(signals)
+                    self.save_checkpoint(self.step)
+                save_report(self)
             finally:
                 self._write_logs(close=True)
                 if signals or self.config.viewer.quit_on_train_completion:
@@ -150,7 +162,8 @@ class SplatTrainer(Trainer):
         self._run_callbacks(step, TrainingCallbackLocation.BEFORE_TRAIN_ITERATION)
         loss, losses, scores = self.train_iteration(step)
         self._run_callbacks(step, TrainingCallbackLocation.AFTER_TRAIN_ITERATION)
-        self.step = step
+        self.step, self.steps_done = step, step + 1
+        self.pipeline.model.display.forget()
         # Densifying replaces parameters inside the optimisers, but not in the lists by which gradients are clipped.
         for name, optimiser in self.optimizers.optimizers.items():
             self.optimizers.parameters[name] = [one for group in optimiser.param_groups for one in group["params"]]
@@ -227,6 +240,7 @@ class SplatTrainer(Trainer):
         }
         checkpoints.write(self.checkpoint_dir, state, keep_others=not self.config.save_only_latest_checkpoint)
         self._saved_step = step
+        save_journal(self)
 
     def _write_logs(self, close: bool = False) -> None:
         """nerfstudio itself never flushes TensorBoard's file, and would log this process's next run into it too."""

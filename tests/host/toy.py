@@ -9,7 +9,7 @@ from nerfstudio.configs.base_config import MachineConfig
 from torch import nn
 
 from dataparsers.aerial import AerialDataParserConfig
-from geosplat.gaussians import SH_DC, Gaussians
+from geosplat.gaussians import SH_DC, Gaussians, Origin
 from geosplat.host.config import SplatTrainerConfig
 from geosplat.host.datamanager import SplatDataManagerConfig
 from geosplat.host.model import SplatModel, SplatModelConfig
@@ -58,6 +58,11 @@ class ToyModel(SplatModel):
 
     def gaussians(self):
         return Gaussians(**self.params)
+
+    def origins(self):
+        """Each origin in turn, in bands across the sheets."""
+        count = len(self.params["means"])
+        return (torch.arange(count) * len(Origin) // count).to(torch.uint8)
 
     def get_param_groups(self):
         return {name: [parameter] for name, parameter in self.params.items()}
