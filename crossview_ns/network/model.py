@@ -19,6 +19,8 @@ SHAPE_CHANNELS = 7
 """Scales, rotation and opacity. A Gaussian's harmonics follow them."""
 PHOTO_EXTRAS, TILE_EXTRAS = 1, 7
 """Channels before those: how much of a photo's prior depth to forget, and the walls' scales, opacity and colour."""
+_BACKBONE = ("aggregator.", "camera_head.", "depth_head.", "gaussian_param_head.")
+_ADDED_TO_BACKBONE = ("aggregator.tile_", "aggregator.photos_read_tile.", ".hint_merger.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,11 @@ class CrossViewNetwork(nn.Module):
         """How far a camera's turn, shift and zoom move from GPS and compass toward the camera head's."""
         for head in (self.depth_head, self.height_head):
             zeroed(head.scratch["output_conv2"][-1])
+
+    @staticmethod
+    def is_backbone(name: str) -> bool:
+        """Whether AnySplat has a parameter of this name."""
+        return name.startswith(_BACKBONE) and not any(part in name for part in _ADDED_TO_BACKBONE)
 
     def aggregate(self, photos: Images, tile: Images | None, places_on_tile: Tensor | None) -> Aggregated:
         def embed(images: Images, hints: nn.Module) -> Tensor:

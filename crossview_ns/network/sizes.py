@@ -63,7 +63,7 @@ SMALL = NetworkSize(
     head_hidden=16,
     gaussian_hidden=16,
     gaussian_channels=16,
-    sh_degree=1,
+    sh_degree=0,
     skip_kernel_px=3,
     camera_blocks=1,
     camera_heads=3,
@@ -72,5 +72,3 @@ SMALL = NetworkSize(
     output_px_per_patch=8,
     absolute_geometry=False,
 )
-
-SIZES = {"small": SMALL, "vggt": VGGT}

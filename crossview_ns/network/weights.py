@@ -28,8 +28,6 @@ _FROM_TRANSFORMERS = {
     "lambda1": "gamma",
     "layernorm": "norm",
 }
-_NEW_LAYERS = ("aggregator.tile_", "aggregator.photos_read_tile.", ".hint_merger.")
-"""Our additions inside the modules that a VGGT checkpoint fills."""
 
 
 def read_checkpoint(source: str) -> dict[str, Tensor]:
@@ -65,14 +63,9 @@ def load_encoder(size: NetworkSize, checkpoint: Mapping[str, Tensor], source: st
 
 def load_backbone(network: CrossViewNetwork, checkpoint: Mapping[str, Tensor], source: str) -> list[str]:
     """Fill the layers that VGGT or AnySplat has, and return their names. The point and track heads are not used."""
-    modules = ["aggregator.", "camera_head.", "depth_head."]
-    if any(key.startswith("gaussian_param_head.") for key in checkpoint):
-        modules.append("gaussian_param_head.")
-    wanted = {
-        key: tensor
-        for key, tensor in network.state_dict().items()
-        if key.startswith(tuple(modules)) and not any(part in key for part in _NEW_LAYERS)
-    }
+    wanted = {key: tensor for key, tensor in network.state_dict().items() if network.is_backbone(key)}
+    if not any(key.startswith("gaussian_param_head.") for key in checkpoint):
+        wanted = {key: tensor for key, tensor in wanted.items() if not key.startswith("gaussian_param_head.")}
     network.load_state_dict(_fitting(wanted, checkpoint, source), strict=False)
     return list(wanted)
 

@@ -1,0 +1,89 @@
+"""One forward pass: the network's outputs become residuals over the priors, and those become Gaussians."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from jaxtyping import Float, UInt8
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from crossview_ns import poses
+from crossview_ns.inputs import HEIGHT_UNIT_M, SceneInput
+from crossview_ns.network.model import PHOTO_EXTRAS, SHAPE_CHANNELS, TILE_EXTRAS, CrossViewNetwork, NetworkOutput
+from crossview_ns.precision import reduced_precision
+from crossview_ns.priors import Assembly, PixelResiduals, Residuals, assemble
+
+_MOST_LOG_SCALE = 2.5
+_MOST_LOG_DEPTH = 5.0
+"""Soft bounds on the residuals. A few huge Gaussians would make every render slow."""
+_OPACITY_GAIN = 4.0
+"""Opacities start near 1, where a logit must move far to matter."""
+_POSE_UNIT = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    scene: SceneInput
+    output: NetworkOutput
+    pose_offsets: Float[Tensor, "photos 7"]
+    """Where the camera head would put each camera. The residuals go a learned share of the way."""
+    applied_offsets: Float[Tensor, "photos 7"]
+    residuals: Residuals
+    assembly: Assembly
+
+    @cached_property
+    def parts(self) -> UInt8[Tensor, " n"]:
+        """The `Part` of each of `assembly.combined`."""
+        backdrop = len(self.scene.priors.backdrop)
+        counts = torch.tensor([len(self.assembly.ground) - backdrop, backdrop, len(self.assembly.terrain)])
+        return torch.repeat_interleave(counts).to(self.assembly.origins)
+
+
+def predict(network: CrossViewNetwork, scene: SceneInput, bfloat16: bool = True) -> Prediction:
+    with reduced_precision(scene.poses.device, bfloat16):
+        output = network(scene.photos, scene.tile, scene.places_on_tile)
+    absolute = network.size.absolute_geometry
+    offsets = poses.offsets(scene.poses, output.poses) if absolute else _POSE_UNIT * output.poses[:, :7]
+    applied = network.pose_trust * offsets
+
+    forget, attributes = output.photos.attributes[:, 0], output.photos.attributes[:, PHOTO_EXTRAS:]
+    depth = _scaled_depth(scene, output) if absolute else output.photos.geometry
+    # The first hint is the prior's log depth. Where its edges are wrong, this removes them exactly.
+    depth = _bounded(depth - forget * scene.photos.hints[:, 0], _MOST_LOG_DEPTH)
+    photos = tuple(_changes(one[None], rest) for one, rest in zip(depth, attributes, strict=True))
+
+    tile = walls = PixelResiduals()
+    if output.tile and scene.tile:
+        doubt = 1 - scene.tile.hints[:, 1]
+        height = output.tile.geometry * doubt * (HEIGHT_UNIT_M * scene.priors.units_per_m)
+        scales, opacity, colour = output.tile.attributes[0, :TILE_EXTRAS].split([3, 1, 3])
+        tile = _changes(height, output.tile.attributes[0, TILE_EXTRAS:])
+        walls = PixelResiduals(None, _bounded(scales, _MOST_LOG_SCALE), None, _OPACITY_GAIN * opacity, colour)
+    residuals = Residuals(photos, tile, walls, applied[:, :3], applied[:, 3:6] * scene.scale, applied[:, 6])
+    return Prediction(scene, output, offsets, applied, residuals, assemble(scene.priors, residuals))
+
+
+def _changes(geometry: Tensor, attributes: Tensor) -> PixelResiduals:
+    scales, rotation, opacity = attributes[:SHAPE_CHANNELS].split([3, 3, 1])
+    harmonics = attributes[SHAPE_CHANNELS:]
+    return PixelResiduals(geometry, _bounded(scales, _MOST_LOG_SCALE), rotation, _OPACITY_GAIN * opacity, harmonics)
+
+
+def _bounded(values: Tensor, limit: float) -> Tensor:
+    return limit * (values / limit).tanh()
+
+
+def _scaled_depth(scene: SceneInput, output: NetworkOutput) -> Float[Tensor, "photos height width"]:
+    """The log ratio of VGGT's depth to doubtful priors. The confident ones set its scale."""
+    estimate = output.photos.geometry
+    layers = [
+        torch.stack([photo.depth.log(), photo.confidence, photo.sky.float()])[None] for photo in scene.priors.photos
+    ]
+    resized = [interpolate(one, estimate.shape[1:], mode="nearest-exact") for one in layers]
+    prior, confidence, sky = torch.cat(resized).unbind(dim=1)
+    ratio = estimate - prior
+    ordered, order = ratio.detach().flatten().sort()
+    weights = ((confidence + 1e-3) * (1 - sky)).flatten()[order].cumsum(0)
+    median = ordered[torch.searchsorted(weights, weights[-1] / 2)]
+    return (ratio - median) * (1 - confidence) * (1 - sky)

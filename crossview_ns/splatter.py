@@ -1,0 +1,101 @@
+"""The method as a library: load it once, then turn any number of scenes into splats."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from crossview_ns.inputs import SceneInput, scene_input
+from crossview_ns.network import sizes, weights
+from crossview_ns.network.encoder import Encoder
+from crossview_ns.network.model import CrossViewNetwork
+from crossview_ns.options import UNTRAINED, SplatterOptions
+from crossview_ns.precision import reduced_precision
+from crossview_ns.prediction import Prediction, predict
+from crossview_ns.priors import Priors, estimate_priors
+from crossview_ns.priors.sky import load_sky_segmenter
+from geosplat.depth.monocular import load_depth_prior
+from geosplat.export import Reconstruction
+from geosplat.pretrained import load_named_or_default
+from geosplat.render import usable_device
+from geosplat.street_scene import StreetScene
+
+SHIPPED_WEIGHTS = Path(__file__).with_name("towns.safetensors")
+DEFAULT_ENCODER = "facebook/dinov2-small"
+
+
+class Splatter:
+    """A network, its frozen encoder, and the models that the priors use."""
+
+    def __init__(self, options: SplatterOptions | None = None, device: torch.device | str | None = None) -> None:
+        self.options = options = options or SplatterOptions()
+        options.check()
+        self.device = torch.device(device or usable_device("cuda"))
+        self.network, self.encoder, self.encoder_source = _load(options)
+        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if self.encoder is not None:
+            self.encoder.to(self.device)
+        self._segmenter = load_sky_segmenter(options.sky_model, self.device) if options.sky_model else None
+        self._monocular = load_depth_prior(options.depth_model, self.device) if options.depth_model else None
+
+    @torch.no_grad()
+    def __call__(self, scene: StreetScene) -> Reconstruction:
+        """One forward pass over the scene's training photos and tile. No label and no held-out view is read."""
+        scene = self.aligned(scene)
+        assembly = self.predict(self.encode(self.priors(scene))).assembly
+        return Reconstruction(assembly.combined, assembly.origins, scene.capture.frame, views=scene.capture.views)
+
+    def aligned(self, scene: StreetScene) -> StreetScene:
+        return scene
+
+    def priors(self, scene: StreetScene, photo_side_px: int | None = None, tile_side_px: int | None = None) -> Priors:
+        return estimate_priors(
+            scene.capture,
+            scene.camera_heights_m,
+            photo_side_px=photo_side_px or self.options.photo_side_px,
+            tile_side_px=tile_side_px or self.options.tile_side_px,
+            segmenter=self._segmenter,
+            monocular=self._monocular,
+        ).to(self.device)
+
+    def encode(self, priors: Priors) -> SceneInput:
+        return scene_input(priors, self.network.size, self._patches)
+
+    def predict(self, scene: SceneInput) -> Prediction:
+        return predict(self.network, scene, self.options.bfloat16)
+
+    def _patches(self, rgb: Tensor) -> Tensor:
+        if self.encoder is None:
+            rows, columns = (side // sizes.PATCH_PX for side in rgb.shape[2:])
+            return rgb.new_zeros(len(rgb), rows, columns, self.network.size.encoder_width)
+        with reduced_precision(self.device, self.options.bfloat16):
+            return self.encoder(rgb)
+
+
+def _load(options: SplatterOptions) -> tuple[CrossViewNetwork, Encoder | None, str]:
+    """The network, its encoder, and the name by which saved weights can find that again: empty without one."""
+    source = options.weights or (str(SHIPPED_WEIGHTS) if SHIPPED_WEIGHTS.exists() else UNTRAINED)
+    if source == UNTRAINED:
+        network, trained_with = CrossViewNetwork(sizes.SMALL), DEFAULT_ENCODER
+    elif ours := weights.load_weights(Path(source).expanduser()):
+        network, trained_with = ours
+    else:
+        checkpoint = weights.read_checkpoint(source)
+        encoder = weights.load_encoder(sizes.VGGT, checkpoint, source)
+        network = CrossViewNetwork(sizes.VGGT)
+        weights.load_backbone(network, checkpoint, source)
+        return network, encoder, _lasting(source)
+
+    name = options.encoder or trained_with
+    if options.encoder is None and options.weights in (None, UNTRAINED):
+        without = "Going on without an image encoder or trained weights"
+        if load_named_or_default(None, name, lambda model: model.fetch(), without) is None:
+            return CrossViewNetwork(sizes.SMALL), None, ""
+    if not name:
+        return network, None, ""
+    return network, weights.load_encoder(network.size, weights.read_checkpoint(name), name), _lasting(name)
+
+
+def _lasting(source: str) -> str:
+    path = Path(source).expanduser()
+    return str(path.resolve()) if path.exists() else source
