@@ -101,6 +101,7 @@ def write_layer(path: Path, layer: Imagery | Heights) -> None:
 
     grid, origin = layer.grid, layer.grid.origin
     projection = f"+proj=ortho +lat_0={origin.latitude_deg:.12f} +lon_0={origin.longitude_deg:.12f} +datum=WGS84"
+    options: dict[str, str | int]
     if isinstance(layer, Imagery):
         bands, options = np.dstack([layer.rgb, layer.valid * np.uint8(255)]), {"photometric": "RGB", "alpha": "YES"}
     else:

@@ -73,7 +73,7 @@ def _cut_photo(picture: Picture, lens: Lens, files: LabelFiles, max_size_px: int
     photo = Photo(picture.path, lens, picture.enu_from_camera, mask_path=files.mask, exif_applied=True)
     image = WorkingImage.plan(photo, max_size_px)
     camera, (rgb, mask) = image.camera, image.pixels()
-    window = np.s_[:, :]
+    window: tuple[slice, slice] = np.s_[:, :]
     if picture.square:
         side = min(camera.width, camera.height)
         left, top = (camera.width - side) // 2, (camera.height - side) // 2
@@ -119,7 +119,7 @@ def _cut_panorama(picture: Picture, files: LabelFiles, max_size_px: int) -> Iter
             return panorama.sample(layer, shares, smooth=False)
 
         usable = covered(shares) & (True if mask is None else resample(mask.astype(np.uint8)) > 0)
-        colours = panorama.sample(rgb, shares, smooth=True) * usable[..., None]
+        colours = panorama.sample(rgb, shares, smooth=True) * covered(shares)[..., None]
         labels = _labels(ranges_m, sky, resample)
         if labels.depth is not None:
             labels = replace(labels, depth=np.where(usable, labels.depth * _cosines(camera), np.float32("nan")))

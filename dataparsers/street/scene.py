@@ -13,17 +13,17 @@ from dataparsers.street.benchmark import benchmark_files, photo_folder, read_ben
 from dataparsers.street.files import find
 from dataparsers.street.labels import find_label_files
 from dataparsers.street.options import StreetOptions
-from dataparsers.street.pictures import cut_views
+from dataparsers.street.pictures import Picture, cut_views
 from dataparsers.street.shots import place_rows, read_shots
-from dataparsers.street.site import Site, origin_under, place_shots, with_layers
+from dataparsers.street.site import Site, origin_under, place_shots, positions_of, with_layers
 from dataparsers.street.table import read_table
 from dataparsers.survey import TRAINING, splits_from_indices
 from geosplat.capture import Capture, View
 from geosplat.errors import InputError
-from geosplat.geo.frame import SceneFrame
+from geosplat.geo.frame import EnuOrigin, SceneFrame
 from geosplat.maps.request import LayerRequest, describe
 from geosplat.scene_folder import LeftOut, Original
-from geosplat.street_folder import TABLE, TILE, TRUE_TABLE
+from geosplat.street_folder import TABLE, TILE, TRUE_TABLE, Shot
 from geosplat.street_scene import StreetScene, ViewLabels
 
 SCENE_UNITS_PER_METRE = 1 / 50
@@ -101,19 +101,32 @@ def _read_folder(folder: Path, options: StreetOptions) -> tuple[Site, dict[Path,
         shots = tuple(replace(shot, trains=splits[shot.path] == TRAINING) for shot in shots)
     if not any(shot.trains for shot in shots):
         raise InputError(f"{folder / TABLE} holds every photo out. Set the split of at least one to train.")
+    if all(shot.altitude_m is None for shot in shots if shot.trains):
+        # Nothing would relate a held-out photo's altitude to the training photos.
+        shots = tuple(replace(shot, altitude_m=None) for shot in shots)
     origin = origin_under(shots)
-    stated = place_shots(shots, origin)
-    site = with_layers(Site(origin, stated), folder, options, [shot.altitude_m is None for shot in shots])
-    truth = {}
-    if table := find(folder, TRUE_TABLE):
-        true_shots = place_rows(read_table(table), options.camera_height_m)
-        if true_shots.complaints:
-            raise InputError(f"{table} is incomplete. Give every line a latitude, longitude, heading and hfov.")
-        true_poses = {picture.path: picture.enu_from_camera for picture in place_shots(true_shots.placed, origin)}
-        truth = {
-            p.path: true_poses[p.path] @ np.linalg.inv(p.enu_from_camera) for p in site.pictures if p.path in true_poses
-        }
-    return site, truth, listed.left_out
+    site = Site(origin, place_shots(shots, origin))
+    site = with_layers(site, folder, options, [shot.altitude_m is None for shot in shots])
+    table = find(folder, TRUE_TABLE)
+    return site, _true_motions(table, shots, site.pictures, origin) if table else {}, listed.left_out
+
+
+def _true_motions(
+    table: Path, shots: Sequence[Shot], pictures: Sequence[Picture], origin: EnuOrigin
+) -> dict[Path, np.ndarray]:
+    """`origin` is in the datum of the shots' altitudes."""
+    listed = place_rows(read_table(table), None)
+    if listed.complaints:
+        raise InputError(f"{table} is incomplete. Give every line a latitude, longitude, heading and hfov.")
+    truths = {shot.path: shot for shot in listed.placed}
+    motions = {}
+    for shot, picture in zip(shots, pictures, strict=True):
+        if truth := truths.get(shot.path):
+            position = positions_of([truth], origin)[0]
+            if truth.altitude_m is None or shot.altitude_m is None:
+                position[2] = picture.position[2]
+            motions[shot.path] = truth.bearing.pose_at(position) @ np.linalg.inv(picture.enu_from_camera)
+    return motions
 
 
 def distinct_stems(paths: Sequence[Path]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dataparsers.listing import list_photos
 from dataparsers.metadata import read_metadata
-from dataparsers.street.files import find, find_raster, some_of
+from dataparsers.street.files import entries, find, find_raster, some_of
 from dataparsers.street.panorama import read_sphere
 from dataparsers.street.table import Row, read_table
 from geosplat.errors import InputError
@@ -60,6 +60,8 @@ def read_shots(folder: Path, camera_height_m: float | None = None, layers: Seque
     else:
         rows = [Row(path, {}, trains=True) for path in photos]
     if not rows:
+        if scenes := [entry for entry in entries(folder) if find(entry, TABLE)]:
+            raise InputError(f"{folder} is a folder of scenes. Give one of them, such as {scenes[0]}.")
         reason = f" {left_out[0].path.name} was left out: {left_out[0].reason}." if left_out else ""
         raise InputError(f"{folder} holds no photos. Put JPEG, PNG or TIFF files in it, or in its images/.{reason}")
     return place_rows(rows, camera_height_m, left_out)
