@@ -11,7 +11,7 @@ from geoprop_ns.surface import Surface
 _STRIDE = 8
 _SAME_SURFACE = 3.0
 """In parallax."""
-_DOUBT = 0.1
+_DOUBT = 0.3
 """The weight that holds each gain at 1, where a pair of photos that overlap wholly has weight 1."""
 
 

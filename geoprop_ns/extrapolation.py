@@ -24,9 +24,9 @@ _SAMPLES = 8
 _CELLS = 280
 """Lines are followed on a copy with this long a side."""
 _REACH_CELLS = 90.0
-_GRAIN_SIGMA_PX = 2.0
+_GRAIN_SIGMA_PX = 1.5
 _GRAIN_LIMIT = 0.1
-_GRAIN_SHARE = 0.7
+_GRAIN_SHARE = 0.8
 _GRAIN_BLOCK_PX = 8
 _DONOR_TRIALS = 8
 

@@ -12,9 +12,9 @@ from numba.core import event
 from geosplat.progress import say
 
 # Contraction gives fused multiply-adds. The other fast-math flags would let LLVM drop the tests for NaN.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "nogil": True}
 # Without reference counts, handing an array to a helper costs no atomic operation on a line that all threads share.
-_HELPER = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_HELPER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 kernel: Callable[[Callable[..., Any]], Any] = numba.njit(cache=True, parallel=True, **_OPTIONS)
 """Decorates a function with `prange` loops, cached on disk. Run it with `launch`."""

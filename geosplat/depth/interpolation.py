@@ -4,15 +4,14 @@ import cv2
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from geosplat.filling import smooth_within_edges
+from geosplat.filling import distance_from, smooth_within_edges
 
-_NEAR_REACH = 0.03
-_FAR_REACH = 0.2
-"""In image sizes. The far reach counts only where the near one finds next to nothing."""
-_FAR_WEIGHT = 0.03
-_GROUND_WEIGHT = 1e-4
+_PASSES = ((0.03, 1.0), (0.2, 0.03))
+"""Each pass's reach in image sizes, and its weight."""
 _CONTRAST = 4.0
-_GUIDE_BLUR_PX = 0.7
+_BLUR_DISTANCE = 0.25
+"""In image sizes. This far from anything known, the photo's edges say little about depth, and are smoothed over."""
+_GROUND_WEIGHT = 1e-4
 
 
 def interpolate_parallax(
@@ -21,7 +20,10 @@ def interpolate_parallax(
     """Replace NaN by the known values nearby that no edge of the photo cuts off, and far from any, by the ground."""
     known = np.isfinite(parallax)
     values, size = np.dstack([np.where(known, parallax, 0), known]), np.sqrt(parallax.size)
-    guide = cv2.GaussianBlur(rgb, (0, 0), _GUIDE_BLUR_PX)
-    near, far = (smooth_within_edges(values, guide, reach * size, _CONTRAST) for reach in (_NEAR_REACH, _FAR_REACH))
-    total = near + _FAR_WEIGHT * far
-    return np.where(known, parallax, total[..., 0] / (total[..., 1] + _GROUND_WEIGHT))
+    guide, total = cv2.GaussianBlur(rgb, (0, 0), 0.7), np.zeros(values.shape)
+    for reach, weight in _PASSES:
+        total += weight * smooth_within_edges(values, guide, reach * size, _CONTRAST)
+    sharp = total[..., 0] / (total[..., 1] + _GROUND_WEIGHT)
+    smooth = cv2.blur(sharp, (int(0.1 * size) | 1,) * 2)
+    remoteness = np.minimum(distance_from(known) / (_BLUR_DISTANCE * size), 1)
+    return np.where(known, parallax, sharp + remoteness**2 * (smooth - sharp))
