@@ -21,8 +21,8 @@ from geosplat.filling import distance_from, pull_push
 from geosplat.gaussians import Gaussians, Origin
 from geosplat.surfels import surfels
 
-_SIGMA_PX = 0.45
-_OPACITY = 0.7
+_SIGMA_PX = 0.6
+_OPACITY = 0.9
 _BACKGROUND_WINDOW_PX = 5
 _SETBACK = 2.0
 """In parallax. Proposals lie this far behind their surroundings, so that they never veil what was seen."""

@@ -15,6 +15,8 @@ from geosplat.gaussians import Gaussians
 from geosplat.host.model import SplatModel, SplatModelConfig
 from geosplat.render import render
 
+_BACKGROUND_SWING = 0.2
+
 
 @dataclass
 class GeoPropModelConfig(SplatModelConfig):
@@ -31,7 +33,7 @@ class GeoPropModelConfig(SplatModelConfig):
     """Whether to fill what no photo saw (GVA). Map layers are used only then."""
     inpainter: str | None = None
     """flux-kontext, flux-fill, flux2-klein, or a diffusers pipeline by hub name or folder. By default, no weights."""
-    anchor_reach_px: float = 30.0
+    anchor_reach_px: float = 3.0
     """The distance in pixels over which a proposal follows its anchor (AGO): inf as in the paper, 0 for no anchors."""
 
 
@@ -76,7 +78,9 @@ class GeoPropModel(SplatModel):
 
     def training_outputs(self, camera: Camera, photo_index: int) -> dict[str, Any]:
         gaussians = self.gaussians()
-        rgb = render(gaussians, camera, background=self.background, sh_degree=self.training_sh_degree).rgb
+        # Against a steady background, surfaces could stay translucent, and would show any other through them.
+        background = self.background + (_BACKGROUND_SWING if self.step % 2 else -_BACKGROUND_SWING)
+        rgb = render(gaussians, camera, background=background, sh_degree=self.training_sh_degree).rgb
         # Whole rows multiply several times faster than three channels at a time.
         gain = self.exposures[photo_index].repeat(camera.width, 1)
         return {"rgb": rgb * gain, "features_dc": gaussians.features_dc}
