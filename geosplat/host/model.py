@@ -179,7 +179,7 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
         try:
             ideal = camera_from_nerfstudio(camera)
         except InputError:
-            if threading.current_thread() not in self._viewer_backgrounds:
+            if not self.in_viewer:
                 raise
             # An error would end the viewer's render thread, so its fisheye and panorama previews stay blank.
             blank: dict[str, Any] = self.get_empty_outputs(
@@ -221,9 +221,14 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
         depth = torch.where(rendering.alpha > 0, rendering.depth, torch.where(farthest > 0, farthest, 10.0))
         return {"rgb": rendering.rgb.clamp(0, 1), "depth": depth[..., None], "accumulation": rendering.alpha[..., None]}
 
+    @property
+    def in_viewer(self) -> bool:
+        """Whether the calling thread draws the viewer's frames, each of which pays for every output."""
+        return threading.current_thread() in self._viewer_backgrounds
+
     def shown_gaussians(self, crop: OrientedBox | None = None) -> Gaussians:
         """What `view_outputs` draws. The viewer's controls apply in its own threads only, so they change no score."""
-        if threading.current_thread() in self._viewer_backgrounds:
+        if self.in_viewer:
             return self.display.shown(self, crop)[0]
         gaussians = self.gaussians()
         return gaussians if crop is None else gaussians[crop.within(gaussians.means)]

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from nerfstudio.engine.optimizers import AdamOptimizerConfig
+from nerfstudio.engine.optimizers import AdamOptimizerConfig, OptimizerConfig
 from nerfstudio.engine.schedulers import Scheduler, SchedulerConfig
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
+from tyro.conf import Suppress
+
+from geosplat.rows import RowAdam
 
 
 @dataclass
@@ -16,6 +19,14 @@ class FusedAdamConfig(AdamOptimizerConfig):
     """Added to the gradient's magnitude before dividing by it. A single Gaussian's gradient is tiny."""
     fused: bool = True
     """Whether to use PyTorch's fused kernel."""
+
+
+@dataclass
+class RowAdamConfig(OptimizerConfig):
+    """Adam on only the Gaussians that a step has used."""
+
+    _target: type = RowAdam
+    max_norm: Suppress[None] = None
 
 
 @dataclass

@@ -15,9 +15,10 @@ from geosplat.host import checkpoints
 from geosplat.host.datamanager import NO_HELD_OUT_VIEWS, SplatDataManager, SplatDataManagerConfig
 from geosplat.host.model import SplatModel, SplatModelConfig
 from geosplat.host.viewer_panel import ScenePanel
-from geosplat.progress import say
+from geosplat.progress import Stage, recorded, say
 from geosplat.render import usable_device
 from geosplat.report.contents import HeldOut, pictured
+from geosplat.report.journal import READING
 
 
 @dataclass
@@ -39,7 +40,8 @@ class SplatPipeline(VanillaPipeline):
         # `ns-eval` and its siblings choose any GPU that they see, even one for which gsplat cannot be built.
         if torch.device(device).type == "cuda" and usable_device("cuda") != "cuda":
             device = "cpu"
-        super().__init__(config, str(device), **kwargs)
+        with recorded(Stage(READING)):
+            super().__init__(config, str(device), **kwargs)
         self.wants_training_metrics = True
         """The trainer clears this on steps that it does not log."""
         self.latest_held_out: tuple[int | None, list[HeldOut]] = (None, [])

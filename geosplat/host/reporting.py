@@ -1,6 +1,7 @@
 """From a trainer to its journal and its report. Neither may ever cost the checkpoint or the exit status."""
 
-from dataclasses import fields
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
 from typing import TYPE_CHECKING
 
 from nerfstudio.models.base_model import ModelConfig
@@ -47,7 +48,6 @@ def _run_of(trainer: "SplatTrainer") -> Run:
     # nerfstudio's parsers get their final cameras only once their photos are loaded.
     manager.view(0)
     cameras = manager.train_dataset.cameras
-    stock = {option.name for option in fields(ModelConfig)}
     return Run(
         name=config.experiment_name or trainer.base_dir.name,
         method=str(config.method_name),
@@ -64,5 +64,16 @@ def _run_of(trainer: "SplatTrainer") -> Run:
         held_out=held_out,
         held_out_count=held_out_count,
         scene=manager.scene,
-        options={name.replace("_", "-"): value for name, value in vars(model.config).items() if name not in stock},
+        options=dict(_options(model.config)),
     )
+
+
+def _options(config: object, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """By their names on the command line, without those of nerfstudio's base model."""
+    stock = {option.name for option in fields(ModelConfig)}
+    for name, value in vars(config).items():
+        flag = prefix + name.replace("_", "-")
+        if is_dataclass(value):
+            yield from _options(value, f"{flag}.")
+        elif name not in stock:
+            yield flag, value

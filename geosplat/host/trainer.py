@@ -27,7 +27,7 @@ from geosplat.host.process import deferred_signals
 from geosplat.host.reporting import save_journal, save_report
 from geosplat.host.viewer import prepare_viser
 from geosplat.progress import Stage, recorded, say
-from geosplat.report.journal import INITIALISING, earlier_stages
+from geosplat.report.journal import SETTING_UP, earlier_stages
 
 if TYPE_CHECKING:
     from geosplat.host.config import SplatTrainerConfig
@@ -60,7 +60,7 @@ class SplatTrainer(Trainer):
         prepare_viser()
         checkpoint = self.config.load_checkpoint
         try:
-            with recorded(self.journal), recorded(Stage("Resuming" if checkpoint else "Setting up")):
+            with recorded(self.journal), recorded(Stage("Resuming" if checkpoint else SETTING_UP)):
                 if checkpoint:
                     self.journal.events[:0] = earlier_stages(checkpoint.parent.parent)
                 super().setup(test_mode)
@@ -76,8 +76,7 @@ class SplatTrainer(Trainer):
         if self.config.max_num_iterations is None:
             self.config.max_num_iterations = self.config.steps_per_photo * len(self.pipeline.datamanager.train_dataset)
         if self.config.load_checkpoint is None:
-            with recorded(Stage(INITIALISING)):
-                self.pipeline.model.start_from(self.pipeline.datamanager.capture())
+            self.pipeline.model.start_from(self.pipeline.datamanager.capture())
         else:
             self._resumed = checkpoints.read(self.config.load_checkpoint)
             self.steps_done = self._start_step = self._resumed["step"] + 1

@@ -26,8 +26,9 @@ VISER_UNITS = 10.0
 FIELD_OF_VIEW_DEG = 50.0
 STILL_FRAME_PX = 1024
 _PITCH_DEG = (30.0, 60.0)
-_MARK_RGB = (255, 211, 105)
-_CLICKS = {"Locate": 1, "Measure": 2, "Clear": 0}
+_MARK_RGB = (255, 70, 40)
+_MARK_SIZE = 0.006
+"""As a share of the distance from the camera."""
 _SOURCES = (
     ("From photos", (Origin.MEASURED, Origin.ONE_PHOTO), "What the photos show. In a street, the ground Gaussians"),
     ("From map", (Origin.MAP,), "What a map layer gave. In a street, the satellite Gaussians"),
@@ -68,12 +69,16 @@ class ScenePanel(ViewerControl):
             self._by_origin = gui.add_checkbox("Colour by origin", False, hint="Show what each part rests on")
             self._legend = gui.add_markdown(" ".join(map(_swatch, ORIGIN_KEYS.values())), visible=False)
             self._sources = [(gui.add_checkbox(label, True, hint=hint), kinds) for label, kinds, hint in _SOURCES]
-            tools = gui.add_button_group("Click to", list(_CLICKS))
+            locate = gui.add_button("Locate a Point", icon=viser.Icon.MAP_PIN)
+            measure = gui.add_button("Measure a Distance", icon=viser.Icon.RULER_MEASURE)
             self._readout = gui.add_markdown("", visible=False)
+            self._clear = gui.add_button("Clear", icon=viser.Icon.X, color="gray", visible=False)
             reset = gui.add_button("Reset View", icon=viser.Icon.HOME, color="gray")
         for checkbox in (self._by_origin, *(checkbox for checkbox, _ in self._sources)):
             checkbox.on_update(self._restyle)
-        tools.on_click(lambda _: self._start_tool(_CLICKS[tools.value]))
+        locate.on_click(lambda _: self._start_tool(1, "Click a point."))
+        measure.on_click(lambda _: self._start_tool(2, "Click the first point."))
+        self._clear.on_click(lambda _: self._start_tool(0))
         reset.on_click(lambda event: event.client and self._look_at_scene(event.client))
 
     def _between_steps(self) -> AbstractContextManager:
@@ -102,13 +107,13 @@ class ScenePanel(ViewerControl):
 
     # The tools
 
-    def _start_tool(self, clicks: int) -> None:
+    def _start_tool(self, clicks: int, *prompt: str) -> None:
         with self._tool_lock:
             while self._marks:
                 self._marks.pop().remove()
             self._hits = []
             self._await(clicks)
-            self._tell(*[(), ("Click a point.",), ("Click the first point.",)][clicks])
+            self._tell(*prompt)
 
     def _await(self, clicks: int) -> None:
         """viser stops the mouse from moving the camera while it reports clicks, so listen no longer than needed."""
@@ -127,13 +132,14 @@ class ScenePanel(ViewerControl):
                 return self._tell("Nothing is there. Click on the scene.")
             self._hits.append(hit)
             self._await(self._clicks_wanted - 1)
-            self._mark(hit, click.client.camera.position)
+            radius = _MARK_SIZE * float(np.linalg.norm(hit.point * VISER_UNITS - click.client.camera.position))
+            self._mark(hit, radius)
             if self._clicks_wanted:
                 self._tell("Click the second point.")
             elif len(self._hits) == 1:
                 self._tell(*describe_place(hit, self._frame))
             else:
-                self._join(*self._hits)
+                self._join(self._hits[0], hit, lift=radius)
 
     def _hit(self, click: viser.ScenePointerEvent) -> Hit | None:
         controls, camera = self.viewer.control_panel, click.client.camera
@@ -144,14 +150,13 @@ class ScenePanel(ViewerControl):
             crop = controls.crop_obb if controls.crop_viewport else None
             return pick(*self._model.display.shown(self._model, crop), pixel)
 
-    def _mark(self, hit: Hit, eye: Float[np.ndarray, "3"]) -> None:
-        position = hit.point * VISER_UNITS
-        radius = 0.008 * float(np.linalg.norm(position - eye))
-        name = f"/measurement/point_{len(self._hits)}"
+    def _mark(self, hit: Hit, radius: float) -> None:
+        name, position = f"/measurement/point_{len(self._hits)}", hit.point * VISER_UNITS
         self._marks.append(self.viser_server.scene.add_icosphere(name, radius, _MARK_RGB, position=position))
 
-    def _join(self, start: Hit, end: Hit) -> None:
-        scene, ends = self.viser_server.scene, np.array([start.point, end.point]) * VISER_UNITS
+    def _join(self, start: Hit, end: Hit, lift: float) -> None:
+        """The line is drawn a little higher, or level ground would hide it."""
+        scene, ends = self.viser_server.scene, np.array([start.point, end.point]) * VISER_UNITS + (0, 0, lift)
         length = describe_length(float(np.linalg.norm(end.point - start.point)), self._frame)
         self._marks += [
             scene.add_spline_catmull_rom("/measurement/line", ends, line_width=4, color=_MARK_RGB),
@@ -161,7 +166,7 @@ class ScenePanel(ViewerControl):
 
     def _tell(self, *lines: str) -> None:
         self._readout.content = "  \n".join(map(markdown_text, lines))
-        self._readout.visible = bool(lines)
+        self._readout.visible = self._clear.visible = bool(lines)
 
 
 def _swatch(key: Key) -> str:

@@ -10,8 +10,8 @@ from geosplat.progress import Stage, say
 
 FILE = "journal.json"
 FORMAT_VERSION = 1
-INITIALISING = "Initialising"
-"""The title of the stage in which a method runs its priors."""
+SETTING_UP = "Setting up"
+READING = "Reading the input"
 
 
 def write(run: Path, journal: Stage) -> None:
@@ -29,6 +29,12 @@ def earlier_stages(run: Path) -> list[Stage]:
     except (OSError, ValueError, KeyError, TypeError) as error:
         say(f"The report will lack the earlier stages, as {run / FILE} cannot be read ({error}).")
         return []
+
+
+def said_by_priors(journal: Stage) -> list[str]:
+    """All that a new run said before training, other than about its input."""
+    events = [event for stage in journal.stages if stage.title == SETTING_UP for event in stage.events]
+    return list(Stage("", events=[e for e in events if isinstance(e, str) or e.title != READING]).lines())
 
 
 def _stage_from(saved: dict[str, Any]) -> Stage:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from statistics import fmean
@@ -14,7 +15,7 @@ from geosplat.gaussians import Origin
 from geosplat.overview import ORIGIN_KEYS, Key
 from geosplat.progress import Stage
 from geosplat.report.contents import Run, pictured
-from geosplat.report.journal import INITIALISING
+from geosplat.report.journal import said_by_priors
 from geosplat.report.pictures import DEPTH_COLOURS, PICTURE_PX, DepthMap, data_url
 from geosplat.report.plan import COVERAGE_KEYS, Plan
 
@@ -25,16 +26,10 @@ _MOST_LINES = 100
 
 @torch.no_grad()
 def write_report(run: Run, folder: Path) -> Path:
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters.update(duration=_duration, figure=_figure, data_url=data_url, abridged=_abridged)
-    template = environment.from_string((files("geosplat.report") / "page.html").read_text("utf-8"))
     found = run.scene.found if run.scene else ()
     counts = torch.bincount(run.origins, minlength=len(Origin)).tolist()
     score_names = list(run.held_out[0].scores) if run.held_out else []
-    stages = list(_outline(run.journal))
-    page = template.render(
+    page = _template().render(
         run=run,
         written=f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}",
         unit="m" if run.frame.origin else "units",
@@ -44,7 +39,7 @@ def write_report(run: Run, folder: Path) -> Path:
         origin_shares=[(ORIGIN_KEYS[origin], counts[origin] / max(sum(counts), 1)) for origin in Origin],
         georeference=_georeference(run, found),
         found=found,
-        priors=[line for _, stage in stages if stage.title == INITIALISING for line in stage.lines()],
+        priors=said_by_priors(run.journal),
         mean_scores={name: fmean(view.scores[name] for view in run.held_out) for name in score_names},
         depth_maps=[
             (run.names[index], DepthMap.of(run.view(index), run.gaussians, run.frame.scale))
@@ -53,7 +48,7 @@ def write_report(run: Run, folder: Path) -> Path:
         depth_ramp=", ".join(Key("", tuple(colour)).css for colour in DEPTH_COLOURS[::15]),
         photos=_photos(run),
         left_out=run.scene.left_out if run.scene else (),
-        stages=stages,
+        stages=list(_outline(run.journal)),
         seconds=sum(stage.seconds for stage in run.journal.stages),
         most_rows=MOST_ROWS,
     )
@@ -61,6 +56,15 @@ def write_report(run: Run, folder: Path) -> Path:
         # File names need not be valid Unicode.
         draft.write_text(page, "utf-8", errors="backslashreplace")
     return folder / FILE
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters.update(duration=_duration, figure=_figure, data_url=data_url, abridged=_abridged)
+    return environment.from_string((files("geosplat.report") / "page.html").read_text("utf-8"))
 
 
 def _georeference(run: Run, found: Sequence[str]) -> dict[str, str]:

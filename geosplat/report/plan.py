@@ -26,7 +26,8 @@ COVERAGE_KEYS = (
 )
 MOST_CAMERAS = 1000
 _MOST_FOOTPRINTS = 60
-_COVERAGE_STRIDE_PX = 2
+_MOST_PROJECTIONS = 4_000_000
+"""Of coverage cells into cameras. More cameras get larger cells."""
 _MARGIN = 1.25
 
 
@@ -64,8 +65,10 @@ class Plan:
         colour = _draw(run.gaussians, above)
         origin = _draw(coloured_by_origin(run.gaussians, run.origins), above)
 
-        every = (slice(None, None, _COVERAGE_STRIDE_PX),) * 2
-        surface = above.unproject(above.pixel_centres(_COVERAGE_STRIDE_PX), colour.depth[every].numpy(force=True))
+        affordable_cells = _MOST_PROJECTIONS / len(run.cameras)
+        cell_px = next((side for side in (2, 4, 8) if (PICTURE_PX / side) ** 2 <= affordable_cells), 16)
+        every = (slice(cell_px // 2, None, cell_px),) * 2
+        surface = above.unproject(above.pixel_centres(cell_px) + cell_px // 2, colour.depth[every].numpy(force=True))
         palette = np.array([key.rgb for key in COVERAGE_KEYS], np.uint8)
         coverage = palette[photo_counts(surface, run.cameras).clip(max=len(palette) - 1)]
         coverage[colour.alpha[every].numpy(force=True) < 0.5] = EMPTY_RGB
