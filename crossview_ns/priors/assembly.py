@@ -19,12 +19,13 @@ from geosplat.camera import Camera
 from geosplat.gaussians import SH_DC, Gaussians, Origin
 from crossview_ns.priors.tune import T
 
-_PHOTO_SIGMA = T("ps", 0.6)
+_PHOTO_SIGMA = 0.55
 _TERRAIN_SIGMA = 0.65
 """Standard deviations, in spacings between neighbours."""
 _THICKNESS = T("thick", 0.3)
 """Across the surface, as a share of the lesser standard deviation within it."""
 _MOST_STRETCH = T("stretch", 20.0)
+_LONGEST_M = 0.5
 _TERRAIN_OPACITY = 0.98
 _WALL_DROP_PX = 2.0
 """The step between neighbouring heights, in sizes of a tile pixel, from which a wall closes the gap."""
@@ -52,7 +53,7 @@ def assemble(priors: Priors, residuals: Residuals | None = None) -> Assembly:
     ground, origins = [], []
     for index, photo in enumerate(priors.photos):
         changes = residuals.photos[index] if residuals.photos else PixelResiduals()
-        ground.append(_photo_gaussians(photo, changes, *_camera_changes(photo, residuals, index)))
+        ground.append(_photo_gaussians(photo, changes, priors.units_per_m, *_camera_changes(photo, residuals, index)))
         origins.append(photo.origin[photo.patches[:, 1].long(), photo.patches[:, 0].long()])
     ground.append(priors.backdrop)
     origins.append(origins[0].new_full((len(priors.backdrop),), Origin.INVENTED))
@@ -93,7 +94,7 @@ def _camera_changes(photo: PhotoPrior, residuals: Residuals, index: int) -> tupl
 
 
 def _photo_gaussians(
-    photo: PhotoPrior, changes: PixelResiduals, turn: Tensor, position: Tensor, focal: Tensor
+    photo: PhotoPrior, changes: PixelResiduals, units_per_m: float, turn: Tensor, position: Tensor, focal: Tensor
 ) -> Gaussians:
     camera, pixels, side = photo.camera, photo.patches[:, :2], photo.patches[:, 2:]
     nearness = 1 / predicted_depth(photo, changes)
@@ -106,10 +107,14 @@ def _photo_gaussians(
         recession *= (_MOST_STRETCH / recession.norm(dim=-1, keepdim=True)).clamp_max(1)
         steps = torch.eye(3, device=rays.device)[:2] + recession[..., None] * rays[:, None]
         orientation, half_axes = quaternions.spanning(*(steps * (focal[0] / focal)[:, None]).unbind(1))
+    sigmas = half_axes * ((_TERRAIN_SIGMA * side - T("ps", 0.15)) * depth / focal[0])
+    # Projection is linearised, so a long Gaussian that passes near a camera would veil its whole picture.
+    longest_m = torch.where(recession[:, 1:].abs() > recession[:, :1].abs(), _LONGEST_M, T("lw", 2.5))
+    sigmas = torch.minimum(sigmas, torch.maximum(sigmas[:, 1:], longest_m * units_per_m))
     gaussians = _discs(
         (rays * depth) @ quaternions.to_matrix(turn).T + position,
         quaternions.product(turn, orientation),
-        half_axes * (_PHOTO_SIGMA * side * depth / focal[0]),
+        sigmas,
         photo.patch_opacity,
         photo.patch_rgb,
     )

@@ -20,36 +20,34 @@ RAISED_M = 2.5
 class Profiles:
     """The terrain around a station, by azimuth and range, with heights relative to the camera."""
 
-    street: Float[np.ndarray, "azimuths ranges"]
     top: Float[np.ndarray, "azimuths ranges"]
     measured: Bool[np.ndarray, "azimuths ranges"]
 
     @classmethod
-    def around(cls, position: Float[np.ndarray, "3"], terrain: Terrain, azimuths: int = AZIMUTHS) -> "Profiles":
-        steps = bearings(azimuths) * np.array([1, -1], np.float32) / np.float32(terrain.pixel_m)
+    def around(cls, position: Float[np.ndarray, "3"], terrain: Terrain) -> "Profiles":
+        steps = bearings() * np.array([1, -1], np.float32) / np.float32(terrain.pixel_m)
         start = terrain.pixels(position[:2].astype(np.float32))
         pixels = np.dstack([start[axis] + steps[:, axis, None] * RANGES_M for axis in range(2)])
         street, top = (sample(image, pixels) - np.float32(position[2]) for image in (terrain.street, terrain.top))
         measured = sample(np.pad(terrain.measured, 1).view(np.uint8), pixels + 1) > 0
-        return cls(street, np.where(measured, top, street), measured)
-
-    def skyline(self) -> tuple[Float[np.ndarray, " azimuths"], Float[np.ndarray, " azimuths"]]:
-        """The slope and range of the highest-looking raised thing in each direction; -inf and inf without one."""
-        slopes = np.where(self.top - self.street > RAISED_M, self.top / RANGES_M, -np.inf)
-        highest = slopes.max(axis=1)
-        return highest, np.where(np.isfinite(highest), RANGES_M[slopes.argmax(axis=1)], np.inf)
+        return cls(np.where(measured, top, street), measured)
 
 
-def first_hits(shot: Shot, heights: Float[np.ndarray, "azimuths ranges"]) -> Float[np.ndarray, "h w"]:
-    """The range over the ground at which each pixel's ray meets these profiles, or inf."""
-    count = len(RANGES_M)
-    # Slopes are squeezed between -1 and 1, so that an offset per azimuth makes one sorted list of them all.
-    horizon = np.maximum.accumulate(heights / (RANGES_M + np.abs(heights)), axis=1) + 2.0 * np.arange(AZIMUTHS)[:, None]
-    azimuth, slope = shot.azimuth.T, shot.slope.T
-    found = np.searchsorted(horizon.ravel(), slope / (1 + np.abs(slope)) + 2.0 * azimuth) - azimuth * count
-    after = np.clip(found, 1, count - 1)
-    near, far = RANGES_M[after - 1], RANGES_M[after]
-    cell = azimuth * count + after
-    over, under = slope * near - heights.ravel()[cell - 1], slope * far - heights.ravel()[cell]
-    share = np.clip(over / np.maximum(over - under, 1e-9), 0, 1)
-    return np.ascontiguousarray(np.where(found < count, near + share * (far - near), np.inf).T)
+class Horizon:
+    """The steepest sight line so far at each range of each profile, sorted for look-up."""
+
+    def __init__(self, heights: Float[np.ndarray, "azimuths ranges"]) -> None:
+        self._heights = heights.ravel()
+        # Slopes are squeezed between -1 and 1, so that an offset per azimuth makes one sorted list of them all.
+        steepest = np.maximum.accumulate(heights / (RANGES_M + np.abs(heights)), axis=1)
+        self._keys = (steepest + 2.0 * np.arange(AZIMUTHS)[:, None]).ravel()
+
+    def first_hits(self, shot: Shot) -> Float[np.ndarray, "h w"]:
+        """The range over the ground at which each pixel's ray meets the terrain, or inf."""
+        count, azimuth, slope = len(RANGES_M), shot.azimuth.T, shot.slope.T
+        found = np.searchsorted(self._keys, slope / (1 + np.abs(slope)) + 2.0 * azimuth) - azimuth * count
+        after = np.clip(found, 1, count - 1)
+        near, far, cell = RANGES_M[after - 1], RANGES_M[after], azimuth * count + after
+        over, under = slope * near - self._heights[cell - 1], slope * far - self._heights[cell]
+        share = np.clip(over / np.maximum(over - under, 1e-9), 0, 1)
+        return np.ascontiguousarray(np.where(found < count, near + share * (far - near), np.inf).T)

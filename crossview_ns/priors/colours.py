@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 
-from crossview_ns.priors.shots import Shot
+from crossview_ns.priors.depth import Sight
 from crossview_ns.priors.terrain import Terrain
 from crossview_ns.priors.tune import T
 from geosplat.filling import pull_push
@@ -17,13 +17,12 @@ from geosplat.maps.warp import Weighted
 _DOME_GAUSSIANS = 1500
 
 
-def from_above(
-    terrain: Terrain, shots: Sequence[Shot], depths: Sequence[np.ndarray], weights: Sequence[np.ndarray]
-) -> Weighted:
+def from_above(terrain: Terrain, sights: Sequence[Sight], weights: Sequence[np.ndarray]) -> Weighted:
     """The sum of the photos' weighted colours, and of the weights, that fall in each pixel of the terrain."""
     total = np.zeros((terrain.top.size, 4), np.float32)
-    for shot, depth, weight in zip(shots, depths, weights, strict=True):
-        chosen = np.nonzero(weight[::2, ::2] > 0)
+    for sight, weight in zip(sights, weights, strict=True):
+        shot, depth = sight.shot, sight.depth_m
+        chosen = np.nonzero(weight[::2, ::2] * shot.view.usable[::2, ::2])
         chosen = (2 * chosen[0], 2 * chosen[1])
         pixels = terrain.pixels(shot.rays[chosen][:, :2] * depth[chosen][:, None] + shot.view.camera.position[:2])
         inside = terrain.camera.contains(pixels, depth[chosen])
@@ -53,12 +52,12 @@ def matched_tile(terrain: Terrain, street_colours: Weighted) -> Float[np.ndarray
     return pull_push(rgb.clip(0, 1), terrain.imaged)
 
 
-def backdrop(shots: Sequence[Shot], skies: Sequence[np.ndarray], radius: float) -> Gaussians:
+def dome(sights: Sequence[Sight], radius: float) -> Gaussians:
     """A sphere about the origin, in the mean colours of the sky at each height and of the land below it."""
-    thin = np.s_[::4, ::4]
+    thin, shots = np.s_[::4, ::4], [sight.shot for sight in sights]
     rgb = np.concatenate([shot.view.rgb[thin].reshape(-1, 3) for shot in shots]) / 255
     sine = np.sin(np.arctan(np.concatenate([shot.slope[thin].ravel() for shot in shots])))
-    sky = np.concatenate([mask[thin].ravel() for mask in skies])
+    sky = np.concatenate([sight.sky[thin].ravel() for sight in sights])
     usable = np.concatenate([shot.view.usable[thin].ravel() for shot in shots])
     up = 1 - 2 * (np.arange(_DOME_GAUSSIANS) + 0.5) / _DOME_GAUSSIANS
     turn = np.arange(_DOME_GAUSSIANS) * np.pi * (3 - np.sqrt(5))

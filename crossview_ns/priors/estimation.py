@@ -1,28 +1,30 @@
 """From a capture to its priors."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 
 import cv2
 import numpy as np
 import torch
 
 from crossview_ns.priors import colours
-from crossview_ns.priors.casting import FAR_M, RAISED_M, Profiles, first_hits
-from crossview_ns.priors.facades import guess_ranges, seen_skyline
+from crossview_ns.priors.depth import GUESSED, MATCHED, SKY_M, Sight, cast_sights
+from crossview_ns.priors.lanes import continued_lanes
 from crossview_ns.priors.model import PhotoPrior, Priors, TilePrior
 from crossview_ns.priors.patches import merge_pixels, redundant
-from crossview_ns.priors.shots import rescaled, resized_mask, shots_of, stations
-from crossview_ns.priors.sky import SkySegmenter, find_sky
-from crossview_ns.priors.terrain import terrain_of
+from crossview_ns.priors.shots import rescaled, shots_of
+from crossview_ns.priors.sky import SkySegmenter, skies_of
+from crossview_ns.priors.skyline import carved
+from crossview_ns.priors.station import stations_of
+from crossview_ns.priors.terrain import Terrain, terrain_of
 from crossview_ns.priors.tune import T
 from geosplat.capture import Capture
 from geosplat.depth.monocular import DepthPrior
-from geosplat.gaussians import Origin
-from geosplat.street_scene import HAND_HEIGHT_M
+from geosplat.gaussians import Gaussians, Origin
 
-SKY_M = 1500.0
-
+_OPACITY = 0.95
+_WALL_SETBACK_M = 1.0
+_CLEARANCE_M = 0.4
+_WALL_COLOUR_REACH_M = 8.0
 
 
 def estimate_priors(
@@ -44,65 +46,50 @@ def estimate_priors(
         sky_masks: Known skies, by name. Otherwise the `segmenter` finds them, and without one, geometry and colour.
     """
     shots, scale = shots_of(capture, photo_side_px), capture.frame.scale
-    groups = stations(shots)
-    feet = np.array([shots[group[0]].view.camera.position for group in groups])
-    feet[:, 2] -= [(camera_heights_m or {}).get(shots[g[0]].view.name, HAND_HEIGHT_M) for g in groups]
-    skies = []
-    for shot in shots:
-        if sky_masks and shot.view.name in sky_masks:
-            skies.append(resized_mask(sky_masks[shot.view.name], shot.view.rgb.shape[1::-1]))
-        else:
-            skies.append(segmenter(shot.view.rgb) if segmenter else find_sky(shot))
-    terrain = terrain_of(capture, feet, tile_side_px)
-    if e := T("erode", 0):
-        relief = terrain.top - terrain.street
-        terrain = replace(terrain, top=terrain.street + np.minimum(relief, 0) + cv2.erode(np.maximum(relief, 0), cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * e + 1,) * 2)))
-
-    depths, grounds, confidences = [None] * len(shots), [None] * len(shots), [None] * len(shots)
-    for group in groups:
-        profiles = Profiles.around(shots[group[0]].view.camera.position, terrain)
-        skyline, _ = seen_skyline([shots[i] for i in group], [skies[i] for i in group])
-        _, ranges = profiles.skyline()
-        reach = np.where(profiles.measured.any(axis=1), np.float32(100), 0)
-        behind = np.where(np.isfinite(ranges), ranges, np.maximum(guess_ranges(skyline), reach)).astype(np.float32)
-        for i in group:
-            shot = shots[i]
-            hits = first_hits(shot, profiles.top)
-            distance = np.minimum(hits, behind[shot.azimuth])
-            points = shot.rays * (distance / shot.reach)[..., None] + shot.view.camera.position.astype(np.float32)
-            above = points[..., 2] - colours_sample(terrain, points)
-            grounds[i] = (above < 0.15) & ~skies[i] & shot.view.usable
-            depths[i] = np.where(skies[i], SKY_M / np.linalg.norm(shot.rays, axis=-1), distance / shot.reach).astype(np.float32)
-            confidences[i] = np.where(hits <= distance, 0.6, 0.2).astype(np.float32)
-
-    photos, solid = [], []
-    for i, shot in enumerate(shots):
-        rgb = shot.view.rgb / np.float32(255)
-        opacity = np.where(shot.view.usable & ~redundant(i, shots, depths, skies), np.float32(T("op", 0.95)), np.float32(0))
-        if capture.maps.imagery:
-            opacity = np.where(grounds[i] & (-shot.slope < T("graze", 0.0)), np.float32(0), opacity)
-        patches, patch_rgb, patch_opacity = merge_pixels(rgb, depths[i], opacity)
-        origin = np.full(opacity.shape, Origin.ONE_PHOTO, np.uint8)
-        arrays = (rgb, depths[i] * np.float32(scale), confidences[i], skies[i], origin, patches, patch_rgb, patch_opacity)
-        photos.append(PhotoPrior(shot.view.name, rescaled(shot.view.camera, scale), *map(torch.from_numpy, arrays)))
-
-    tile = None
-    if capture.maps.imagery:
-        near = [g & (-s.slope > 0.1) for g, s in zip(grounds, shots)]
-        street = colours.from_above(terrain, shots, depths, near)
-        walls = colours.from_above(terrain, shots, depths, [~g & ~s for g, s in zip(grounds, skies)])
-        rgb = colours.matched_tile(terrain, street)
-        wall_rgb = colours.spread(walls, T("ws", 8.0) / terrain.pixel_m)
-        relief = np.maximum(terrain.top - terrain.street, 0)
-        k = T("inset", 2)
-        inset = relief - cv2.erode(relief, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * k + 1,) * 2))
-        clearance = T("sink", 0.4) + np.where(inset > RAISED_M, inset, 0)
-        arrays = (rgb, (terrain.top - clearance + T("sink", 0.4)) * scale, np.where(terrain.measured, 0.8, 0.1), terrain.imaged, wall_rgb, np.full_like(relief, T("sink", 0.4) * scale))
-        tile = TilePrior(rescaled(terrain.camera, scale), *(torch.from_numpy(a if a.dtype == bool else a.astype(np.float32)) for a in arrays))
-    return Priors(tuple(photos), tile, colours.backdrop(shots, skies, 1.6 * SKY_M * scale), scale)
+    stations = stations_of(shots, skies_of(shots, sky_masks or {}, segmenter), camera_heights_m or {})
+    terrain = terrain_of(capture, np.array([station.foot for station in stations]), tile_side_px)
+    if terrain.measured.any():
+        terrain = carved(terrain, stations)
+    sights = sorted(cast_sights(stations, terrain, stereo), key=lambda sight: shots.index(sight.shot))
+    tiled = capture.maps.imagery is not None
+    backdrop = [colours.dome(sights, 1.6 * SKY_M * scale)]
+    if tiled and T("lanes", 1):
+        backdrop += continued_lanes(stations, terrain, scale)
+    return Priors(
+        tuple(_photo_prior(index, sights, tiled, scale) for index in range(len(sights))),
+        _tile_prior(terrain, sights, scale) if tiled else None,
+        Gaussians.concatenate(backdrop),
+        scale,
+    )
 
 
-def colours_sample(terrain, points):
-    from crossview_ns.priors.shots import sample
+def _photo_prior(index: int, sights: Sequence[Sight], tiled: bool, scale: float) -> PhotoPrior:
+    sight, view = sights[index], sights[index].shot.view
+    rgb = view.rgb / np.float32(255)
+    opacity = (view.usable & ~redundant(index, sights)) * np.float32(T("op", _OPACITY))
+    if T("ring", 1):
+        opacity[~sight.sky & (cv2.dilate(sight.sky.view(np.uint8), None) > 0)] *= 0.3
+    if tiled:
+        lo, hi = T("graze", (0.05, 0.15))
+        opacity *= np.where(sight.street, np.clip((-sight.shot.slope - lo) / (hi - lo), 0.02, 1), 1)
+    origin = np.where(sight.measured, Origin.MEASURED, Origin.ONE_PHOTO).astype(np.uint8)
+    arrays = (rgb, sight.depth_m * scale, sight.confidence, sight.sky, origin, *merge_pixels(rgb, sight.depth_m, opacity))
+    return PhotoPrior(view.name, rescaled(view.camera, scale), *map(_tensor, arrays))
 
-    return sample(terrain.street, terrain.pixels(points[..., :2]))
+
+def _tile_prior(terrain: Terrain, sights: Sequence[Sight], scale: float) -> TilePrior:
+    street = colours.from_above(terrain, sights, [one.street & (one.shot.slope < -0.1) for one in sights])
+    walls = colours.from_above(terrain, sights, [~one.street & ~one.sky for one in sights])
+    arrays = (
+        colours.matched_tile(terrain, street),
+        terrain.narrowed(T("inset", _WALL_SETBACK_M)).top * scale,
+        np.where(terrain.measured, MATCHED, GUESSED),
+        terrain.imaged,
+        colours.spread(walls, T("ws", _WALL_COLOUR_REACH_M) / terrain.pixel_m) + T("wd", 0.0) * (terrain.rgb - cv2.GaussianBlur(terrain.rgb, (0, 0), 4)),
+        np.full(terrain.top.shape, T("sink", _CLEARANCE_M) * scale),
+    )
+    return TilePrior(rescaled(terrain.camera, scale), *map(_tensor, arrays))
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    return torch.from_numpy(array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array)

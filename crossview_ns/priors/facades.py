@@ -1,42 +1,161 @@
-"""How far away the things around a station stand, where no DSM says."""
+"""How far away the things around each station stand, where no DSM says.
+
+A vertical line looks vertical from everywhere, however slanted its wall is. So whole columns are matched between
+stations, over baselines at which square windows fail. Where none match, things are as tall as is typical.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.ndimage import median_filter
 
 from crossview_ns.priors.casting import FAR_M
-from crossview_ns.priors.shots import AZIMUTHS, Shot
+from crossview_ns.priors.shots import AZIMUTHS, bearings
+from crossview_ns.priors.station import Station
 from crossview_ns.priors.tune import T
+from geosplat.parallel import serial
 
-_POLE_AZIMUTHS = 31
-
-
-def seen_skyline(
-    shots: Sequence[Shot], skies: Sequence[np.ndarray]
-) -> tuple[Float[np.ndarray, " azimuths"], Bool[np.ndarray, " azimuths"]]:
-    """The slope below which photos from one spot show no sky, and whether they show any above it. NaN if unseen."""
-    lowest, highest = np.full(AZIMUTHS, np.inf, np.float32), np.full(AZIMUTHS, -np.inf, np.float32)
-    for shot, sky in zip(shots, skies, strict=True):
-        solid = shot.view.usable & ~sky
-        np.minimum.at(lowest, shot.azimuth[sky], shot.slope[sky])
-        np.maximum.at(highest, shot.azimuth[solid], shot.slope[solid])
-    seen = np.isfinite(highest)
-    if not seen.any():
-        return np.full(AZIMUTHS, np.nan), seen
-    # A small photo has fewer columns than there are azimuths.
-    known = np.flatnonzero(seen)
-    nearest = known[np.rint(np.interp(np.arange(AZIMUTHS), known, np.arange(len(known)))).astype(int)]
-    gap = np.abs(nearest - np.arange(AZIMUTHS)) * (2 * np.pi / AZIMUTHS) * min(shot.view.camera.fx for shot in shots)
-    return np.where(gap < 2, np.minimum(lowest, highest)[nearest], np.nan), np.isfinite(lowest)[nearest] & (gap < 2)
+_COLUMNS = AZIMUTHS // 2
+_LOWEST, _SLOPE_STEP, _ROWS = -0.4, 0.008, 200
+_RANGES_M = np.geomspace(3.0, FAR_M, 330)
+_PARTNERS = 3
+_BASELINES_M = (0.5, 60.0)
+_TYPICAL_HEIGHT_M = 12.0
+"""Above the camera."""
+_HEIGHTS_M = [5.0, 7.0, 10.0, 14.0, 19.0, 26.0, 36.0]
+_UNSEEN, _SOLID, _SKY = 0, 1, 2
 
 
-def guess_ranges(skyline: Float[np.ndarray, " azimuths"]) -> Float[np.ndarray, " azimuths"]:
-    """The distance at which a building of typical height would make this skyline."""
-    seen = np.isfinite(skyline)
-    if not seen.any():
-        return np.full(AZIMUTHS, FAR_M)
-    slope = np.interp(np.arange(AZIMUTHS), np.flatnonzero(seen), skyline[seen], period=AZIMUTHS)
-    slope = median_filter(slope, _POLE_AZIMUTHS, mode="wrap")
-    return np.minimum(T("H", 18.0) / np.maximum(slope, 1e-3), FAR_M)
+@dataclass(frozen=True, eq=False)
+class Facades:
+    range_m: Float[np.ndarray, " azimuths"]
+    matched: Bool[np.ndarray, " azimuths"]
+    """Where another station confirms the range."""
+
+
+def find_facades(stations: Sequence[Station], stereo: bool, typical_height_m: float | None) -> list[Facades]:
+    costs = _match_columns(stations) if stereo and len(stations) > 1 else [None] * len(stations)
+    slopes = [_skyline_slopes(station) for station in stations]
+    if typical_height_m is None:
+        heights_m = _HEIGHTS_M if any(cost is not None for cost in costs) else [T("H", _TYPICAL_HEIGHT_M)]
+    else:
+        heights_m = [typical_height_m]
+    trials = [[_best_ranges(*pair, height_m) for pair in zip(costs, slopes, strict=True)] for height_m in heights_m]
+    if T("verbose", 0): print([round(sum(cost for _, cost in trial)) for trial in trials])
+    return [facades for facades, _ in min(trials, key=lambda trial: sum(cost for _, cost in trial))]
+
+
+def _skyline_slopes(station: Station) -> np.ndarray:
+    elevation = station.skyline.elevation
+    seen = np.flatnonzero(np.isfinite(elevation))
+    if not len(seen):
+        return np.full(AZIMUTHS, 0.5)
+    elevation = np.interp(np.arange(AZIMUTHS), seen, elevation[seen], period=AZIMUTHS)
+    return np.tan(np.maximum(median_filter(elevation, 31, mode="wrap"), 0.01))
+
+
+def _best_ranges(cost: np.ndarray | None, slopes: np.ndarray, height_m: float) -> tuple[Facades, float]:
+    guess = np.clip(height_m / slopes, _RANGES_M[0], FAR_M)
+    if cost is None:
+        return Facades(guess.astype(np.float32), np.zeros(AZIMUTHS, bool)), 0.0
+    doubt = np.log(_RANGES_M / guess[::2, None]).astype(np.float32) ** 2
+    # Going a little more than once round ties the end to the start.
+    lap = np.arange(-_COLUMNS // 8, _COLUMNS + _COLUMNS // 8) % _COLUMNS
+    total = cost + np.float32(T("prior", 0.15)) * doubt * cost.any(axis=1, keepdims=True).clip(0.01)
+    path = _cheapest_path(total[lap], T("slide", 0.03), T("jump", 1.5))[_COLUMNS // 8 : -_COLUMNS // 8]
+    evidence = cv2.blur(cost[np.arange(_COLUMNS), path][None], (15, 1))[0]
+    ranges = np.exp(_smoothed(np.log(_RANGES_M[path])))
+    facades = Facades(ranges.repeat(2).astype(np.float32), (evidence < -T("ev", 0.25)).repeat(2))
+    return facades, float(total[np.arange(_COLUMNS), path].sum())
+
+
+def _smoothed(log_range: np.ndarray) -> np.ndarray:
+    padded = np.pad(log_range, 16, mode="wrap").astype(np.float32)
+    return cv2.bilateralFilter(padded[None], 25, 0.15, 5)[0, 16:-16]
+
+
+def _match_columns(stations: Sequence[Station]) -> list[np.ndarray | None]:
+    """For each station with a partner, the cost of each range in each column. Agreement makes it negative."""
+    panoramas, costs = [_panorama(station) for station in stations], []
+    for station, panorama in zip(stations, panoramas, strict=True):
+        offsets = np.array([station.position - other.position for other in stations])
+        baselines = np.linalg.norm(offsets, axis=1)
+        partners = [k for k in np.argsort(baselines) if _BASELINES_M[0] < baselines[k] < _BASELINES_M[1]][:_PARTNERS]
+        cost = np.zeros((_COLUMNS, len(_RANGES_M)), np.float32)
+        for k in partners:
+            _add_column_costs(panorama, panoramas[k], offsets[k], station.height_m, _RANGES_M, T("neutral", 0.8), cost)
+        costs.append(cost / np.float32(np.sqrt(len(partners))) if partners else None)
+    return costs
+
+
+def _panorama(station: Station) -> Float[np.ndarray, "columns rows 5"]:
+    """Brightness, its vertical change, two colour differences and a label, on a cylinder."""
+    slopes = _LOWEST + _SLOPE_STEP * np.arange(_ROWS)
+    around = np.broadcast_to(bearings(_COLUMNS)[:, None], (_COLUMNS, _ROWS, 2))
+    rgb, sky, seen = station.look(np.dstack([around, np.broadcast_to(slopes, (_COLUMNS, _ROWS))]), 256)
+    red, green, blue = cv2.split(cv2.GaussianBlur(rgb, (0, 0), 0.8))
+    grey = (red + green + blue) / 3
+    labels = np.where(seen, np.where(sky, _SKY, _SOLID), _UNSEEN)
+    features = [grey * T("fg", 4.0), np.gradient(grey, axis=1) * T("fd", 12.0), (red - green) * 4, (blue - green) * 4, labels]
+    return np.dstack(features).astype(np.float32)
+
+
+@serial
+def _add_column_costs(
+    own: np.ndarray, other: np.ndarray, offset: np.ndarray, height_m: float, ranges: np.ndarray, neutral: float, cost: np.ndarray
+) -> None:
+    columns, rows, _ = own.shape
+    for column in range(columns):
+        top = rows - 1
+        while top >= 0 and own[column, top, 4] != _SOLID:
+            top -= 1
+        if top < 0:
+            continue
+        east, north = np.sin(2 * np.pi * column / columns), np.cos(2 * np.pi * column / columns)
+        for index, distance in enumerate(ranges):
+            x, y = offset[0] + distance * east, offset[1] + distance * north
+            there = int(np.arctan2(x, y) / (2 * np.pi) * columns + columns + 0.5) % columns
+            zoom = distance / max(np.hypot(x, y), 0.1)
+            # Seen from behind, or from much nearer or farther, a wall is not the same picture.
+            comparable = (x * east + y * north) * zoom > -0.2 * distance and 0.2 < zoom < 5
+            start = (_LOWEST * (zoom - 1) + offset[2] * zoom / distance) / _SLOPE_STEP + 0.5
+            foot = max(int((-0.5 * height_m / distance - _LOWEST) / _SLOPE_STEP), 0)
+            end = min(top + 5, rows)
+            total, count = 0.0, 0
+            for row in range(foot, end, 1 + max(end - foot, 0) // 40):
+                count += 1
+                theirs = int(start + row * zoom)
+                if not 0 <= theirs < rows:
+                    continue
+                label, their_label = own[column, row, 4], other[there, theirs, 4]
+                if label == _SOLID and their_label == _SOLID and comparable:
+                    difference = np.float32(0)
+                    for channel in range(4):
+                        difference += abs(own[column, row, channel] - other[there, theirs, channel])
+                    total += min(difference, 1.0) - neutral
+                elif label == _SOLID and their_label == _SKY:
+                    total += 1.0
+                elif label == _SKY and their_label == _SKY:
+                    total -= neutral
+            cost[column, index] += total / (count + 4)
+
+
+@serial
+def _cheapest_path(cost: np.ndarray, slide: float, jump: float) -> np.ndarray:
+    """One label per row, paying `slide` for each step between the labels of neighbours, and at most `jump`."""
+    rows, labels = cost.shape
+    totals = cost.copy()
+    for row in range(1, rows):
+        best = np.minimum(totals[row - 1], totals[row - 1].min() + jump)
+        for label in range(1, labels):
+            best[label] = min(best[label], best[label - 1] + slide)
+        for label in range(labels - 2, -1, -1):
+            best[label] = min(best[label], best[label + 1] + slide)
+        totals[row] += best - best.min()
+    path = np.full(rows, totals[-1].argmin())
+    for row in range(rows - 2, -1, -1):
+        path[row] = (totals[row] + np.minimum(np.abs(np.arange(labels) - path[row + 1]) * slide, jump)).argmin()
+    return path

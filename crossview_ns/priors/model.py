@@ -58,7 +58,7 @@ class Priors:
     photos: tuple[PhotoPrior, ...]
     tile: TilePrior | None
     backdrop: Gaussians
-    """A dome behind everything, in the photos' colours at each elevation."""
+    """The photos' colours, continued to where they saw little: a dome behind everything, and the street's lanes."""
     units_per_m: float
 
     def to(self, device: torch.device | str) -> "Priors":

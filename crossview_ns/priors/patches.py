@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from crossview_ns.priors.shots import Shot
+from crossview_ns.priors.depth import Sight
 from crossview_ns.priors.tune import T
 
 _LEVELS = 3
@@ -31,6 +31,8 @@ def merge_pixels(
         )
         variance = square - (mean**2) @ np.ones(5, np.float32)
         levels.append((mean, square, (share > 0.99) & (variance < 3 * T("plain", _PLAIN) ** 2)))
+    # Splatting blurs by about a pixel, so single pixels are sharpened by as much beforehand.
+    values[..., :3] = np.clip(rgb + T("sharp", 1.0) * (rgb - cv2.GaussianBlur(rgb, (0, 0), T("sharps", 0.9))), 0, 1)
     found = []
     for level, (mean, _, whole) in enumerate(levels):
         chosen = whole.copy()
@@ -44,16 +46,14 @@ def merge_pixels(
     return table[:, :3], table[:, 3:6], table[:, 7] * 10
 
 
-def redundant(
-    index: int, shots: Sequence[Shot], depths: Sequence[np.ndarray], skies: Sequence[np.ndarray]
-) -> Bool[np.ndarray, "h w"]:
+def redundant(index: int, sights: Sequence[Sight]) -> Bool[np.ndarray, "h w"]:
     """Where another photo shows the same surface from nearer, or shows sky through it."""
-    shot, step = shots[index], 2
-    position, sky = shot.view.camera.position, skies[index][::step, ::step]
-    offsets = shot.rays[::step, ::step] * depths[index][::step, ::step, None]
+    shot, step = sights[index].shot, 2
+    position, sky = shot.view.camera.position, sights[index].sky[::step, ::step]
+    offsets = shot.rays[::step, ::step] * sights[index].depth_m[::step, ::step, None]
     distance = np.sqrt(offsets**2 @ np.ones(3, np.float32))
     covered = np.zeros(sky.shape, bool)
-    for other_index, other in enumerate(shots):
+    for other_index, other in enumerate(sight.shot for sight in sights):
         if other is shot:
             continue
         camera = other.view.camera
@@ -64,10 +64,10 @@ def redundant(
         inside &= (v > (1 - camera.cy) * z) & (v < (camera.height - 1 - camera.cy) * z)
         z = z[inside]
         there = (v[inside] / z + camera.cy).astype(int), (u[inside] / z + camera.cx).astype(int)
-        agree = np.abs(depths[other_index][there] - z) < T("agree", 0.1) * z
+        agree = np.abs(sights[other_index].depth_m[there] - z) < T("agree", 0.1) * z
         coarseness = np.sqrt(x[inside] ** 2 + y[inside] ** 2 + z**2) / camera.fx / (distance[inside] / shot.view.camera.fx)
         tie = other_index < index
         better = np.where(sky[inside], tie, (coarseness < T("better", 0.9)) | ((np.abs(coarseness - 1) < 1e-3) & tie))
-        floating = skies[other_index][there] & ~sky[inside] & (coarseness < T("carve", 1.0))
+        floating = sights[other_index].sky[there] & ~sky[inside] & (coarseness < T("carve", 1.0))
         covered[inside] |= ((agree & better) | floating) & other.view.usable[there]
     return covered.repeat(step, axis=0).repeat(step, axis=1)[: shot.view.camera.height, : shot.view.camera.width]

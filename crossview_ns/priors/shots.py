@@ -1,6 +1,5 @@
 """Photos as the priors work on them: in metres about the scene's centre, with rays in compass terms."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,7 +12,6 @@ from geosplat.capture import Capture, View
 
 AZIMUTHS = 2048
 """The number of directions in which distances around a station are tabulated."""
-_SAME_SPOT_M = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +40,13 @@ class Shot:
 
     @cached_property
     def azimuth(self) -> Int[np.ndarray, "h w"]:
-        """Clockwise from north, as an index below `AZIMUTHS`."""
-        turns = np.arctan2(self.rays[..., 0], self.rays[..., 1]) * np.float32(AZIMUTHS / (2 * np.pi))
-        return np.rint(turns).astype(np.int32) % AZIMUTHS
+        return azimuth_index(self.rays)
+
+
+def azimuth_index(directions: np.ndarray) -> np.ndarray:
+    """Clockwise from north, as an index below `AZIMUTHS`."""
+    turns = np.arctan2(directions[..., 0], directions[..., 1]) * np.float32(AZIMUTHS / (2 * np.pi))
+    return np.rint(turns).astype(np.int32) % AZIMUTHS
 
 
 def shots_of(capture: Capture, longest_side_px: int) -> list[Shot]:
@@ -74,19 +76,6 @@ def rescaled(camera: Camera, factor: float) -> Camera:
 
 def _in_metres(view: View, units_per_m: float) -> View:
     return replace(view, camera=rescaled(view.camera, 1 / units_per_m))
-
-
-def stations(shots: Sequence[Shot]) -> list[list[int]]:
-    """The indices of the photos taken at each spot, such as the cuts of one panorama."""
-    groups: list[list[int]] = []
-    for index, shot in enumerate(shots):
-        for group in groups:
-            if np.linalg.norm(shots[group[0]].view.camera.position - shot.view.camera.position) < _SAME_SPOT_M:
-                group.append(index)
-                break
-        else:
-            groups.append([index])
-    return groups
 
 
 def bearings(count: int = AZIMUTHS) -> Float[np.ndarray, "count 2"]:

@@ -1,6 +1,6 @@
 """Which pixels show the sky: by a segmenter, or from their colour, smoothness and direction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 
 import cv2
 import numpy as np
@@ -9,15 +9,14 @@ from jaxtyping import Bool, UInt8
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from crossview_ns.priors.shots import Shot
-from crossview_ns.priors.tune import T
+from crossview_ns.priors.shots import Shot, resized_mask
 from geosplat.errors import ModelUnavailableError
 from geosplat.pretrained import find_model
 
 SkySegmenter = Callable[[UInt8[np.ndarray, "h w 3"]], Bool[np.ndarray, "h w"]]
 
 _LOWEST_SLOPE = -0.02
-_SMOOTH_LEVELS = 9.0
+_SMOOTH_LEVELS = 16.0
 """The greatest range of levels in 3 x 3 pixels of sky, in a photo of 512 pixels."""
 
 
@@ -45,13 +44,25 @@ def load_sky_segmenter(name: str, device: torch.device | str = "cpu") -> SkySegm
     return segment
 
 
+def skies_of(
+    shots: Sequence[Shot], known: Mapping[str, np.ndarray], segmenter: SkySegmenter | None
+) -> list[Bool[np.ndarray, "_h _w"]]:
+    def sky(shot: Shot) -> np.ndarray:
+        if shot.view.name in known:
+            return resized_mask(known[shot.view.name], (shot.view.camera.width, shot.view.camera.height))
+        return segmenter(shot.view.rgb) if segmenter else find_sky(shot)
+
+    return [sky(shot) for shot in shots]
+
+
 def find_sky(shot: Shot) -> Bool[np.ndarray, "h w"]:
     """Smooth regions above the horizon, bright and not warm in colour, that nothing solid hangs over."""
     rgb, window = shot.view.rgb, np.ones((3, 3), np.uint8)
     above = (shot.slope > _LOWEST_SLOPE) & shot.view.usable
     red, green, blue = (channel.astype(np.int16) for channel in cv2.split(rgb))
-    roughness = np.maximum.reduce(cv2.split(cv2.morphologyEx(cv2.blur(rgb, (2, 2)), cv2.MORPH_GRADIENT, window)))
-    tolerance = T("smooth", _SMOOTH_LEVELS) * np.sqrt(max(512 / max(rgb.shape), 1))
+    # Clouds are about as blue as the sky between them, so in that channel the sky is smooth in any weather.
+    roughness = cv2.morphologyEx(blue, cv2.MORPH_GRADIENT, window)
+    tolerance = _SMOOTH_LEVELS * np.sqrt(max(512 / max(rgb.shape), 1))
     plausible = above & (blue > red - 14) & (blue > green - 10) & (blue > 0.55 * np.percentile(blue[::4, ::4], 99))
     smooth = cv2.morphologyEx((plausible & (roughness < tolerance)).view(np.uint8), cv2.MORPH_OPEN, window)
     count, labels, stats, _ = cv2.connectedComponentsWithStats(smooth, connectivity=4)

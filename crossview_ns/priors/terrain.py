@@ -1,6 +1,5 @@
 """The surface under and around the photos, from their heights above the street and from a DSM if there is one."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -8,7 +7,6 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from crossview_ns.priors.shots import sample
-from crossview_ns.priors.tune import T
 from geosplat.camera import Camera
 from geosplat.capture import Capture
 from geosplat.filling import pull_push
@@ -21,8 +19,8 @@ _BARE_SIDE_M = 256.0
 _STREET_TOLERANCE_M = 1.6
 """Kerbs, cars and a DSM's rounding to whole metres stay within this of the street."""
 _STREET_SMOOTHING_M = 6.0
-_FOOT_REACH_M = 15.0
-_FREE_RADIUS_M = 3.0
+_CANOPY_M = 12.0
+"""Raised things narrower than this, such as a tree over the camera, are not taken for the street."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +40,16 @@ class Terrain:
     @property
     def pixel_m(self) -> float:
         return 1 / self.camera.fx
+
+    @property
+    def relief(self) -> Float[np.ndarray, "h w"]:
+        return self.top - self.street
+
+    def narrowed(self, by_m: float) -> "Terrain":
+        """With everything raised set back from its edges."""
+        side, relief = 2 * round(by_m / self.pixel_m) + 1, self.relief
+        raised = cv2.erode(np.maximum(relief, 0), cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
+        return replace(self, top=self.street + np.minimum(relief, 0) + raised)
 
     def pixels(self, east_north: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n 2"]:
         camera = self.camera
@@ -104,19 +112,20 @@ def _with_surface(terrain: Terrain, surface: np.ndarray, measured: np.ndarray, f
     """Trust the cameras for the level of the street, since a DSM may be in another datum, and the DSM for the rest."""
     surface = pull_push(surface[..., None], measured)[..., 0]
     under = terrain.pixels(feet[None, :, :2])
-    side = 2 * round(_FREE_RADIUS_M / terrain.pixel_m) + 1
-    lowest = cv2.morphologyEx(surface, cv2.MORPH_OPEN, np.ones((2 * side + 1,) * 2, np.uint8))
+    side = 2 * round(_CANOPY_M / 2 / terrain.pixel_m) + 1
+    lowest = cv2.morphologyEx(surface, cv2.MORPH_OPEN, np.ones((side, side), np.uint8))
     levels = sample(lowest, under)[0]
     street = _through(terrain, feet[:, :2], levels)
     for _ in range(5):
         level = measured & (np.abs(surface - street) < _STREET_TOLERANCE_M)
         if level.any():
             street = _smoothed(surface, level, _STREET_SMOOTHING_M / terrain.pixel_m)
-    relief = np.where(measured & (np.abs(surface - street) > _STREET_TOLERANCE_M), surface - street, 0)
+    # A fine DSM keeps its cars and hedges.
+    noise = np.median(np.abs(surface - street)[level]) if level.any() else np.inf
+    tolerance = np.clip(8 * noise, _STREET_TOLERANCE_M / 3, _STREET_TOLERANCE_M)
+    relief = np.where(measured & (np.abs(surface - street) > tolerance), surface - street, 0)
     street = street + _through(terrain, feet[:, :2], feet[:, 2] - sample(street, under)[0])
     relief = _sharpened(relief.astype(np.float32))
-    for pixel in under[0].astype(int):
-        cv2.circle(relief, pixel.tolist(), side // 2, (0,), cv2.FILLED)
     return replace(terrain, street=street, top=street + relief, measured=measured)
 
 
