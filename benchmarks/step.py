@@ -43,8 +43,8 @@ class FromPoints(GeoPropModel):
     def initialise(self, capture: Capture) -> None:
         gaussians = gaussians_at(ground_points(capture), self.config.sh_degree)
         # This unit turns the method's rate for positions into 3DGS's.
-        self.splat.start_from(gaussians, torch.zeros(len(gaussians), dtype=torch.uint8), 1.6e-4 / 0.2, reach=0)
-        self.exposures = self.exposures.new_ones(len(capture.views), 3)
+        self.splat.start_from(gaussians, torch.zeros(len(gaussians), dtype=torch.uint8), 1.6e-4 / 0.09, reach=0)
+        self.exposures = self.exposures.new_ones(len(capture.views))
 
 
 @dataclass

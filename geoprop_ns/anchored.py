@@ -1,6 +1,6 @@
 """AGO: proposals held as residuals over the nearest reliable Gaussian."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,23 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from geosplat.gaussians import Gaussians, Origin
+from geosplat.rows import take_rows
 
 _MEAN_WEIGHT = 3e-4
 _VARIANCE_WEIGHT = 1e-5
+_COLOUR_SAMPLE = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows that one step works on. The last three fields are places among `rows`."""
+
+    rows: Int[Tensor, "rows"]
+    shares: Float[Tensor, "anchored 1"]
+    anchors: Int[Tensor, "anchored"]
+    proposals: Int[Tensor, "some"]
+    everything: Int[Tensor, "sample"]
+    """An even sample of the whole scene."""
 
 
 class _AddAnchors(torch.autograd.Function):
@@ -74,21 +88,42 @@ class AnchoredGaussians(nn.Module):
         self.origins, self.anchors, self.shares = origins.to(device), anchors.to(device), shares.to(device)
         self.length_unit.fill_(length_unit)
 
-    def forward(self) -> Gaussians:
-        def summed(table: Tensor) -> Tensor:
-            return _AddAnchors.apply(table, self.anchors, self.shares) if table.numel() and len(self.anchors) else table
+    def forward(self, batch: Batch | None = None, harmonics: bool = True) -> Gaussians:
+        """All the Gaussians, or a batch of them with sparse gradients; without `harmonics`, at degree 0."""
+        anchors, shares = (self.anchors, self.shares) if batch is None else (batch.anchors, batch.shares)
 
-        gaussians = Gaussians(**self.table).map(summed)
+        def summed(table: Tensor) -> Tensor:
+            if table.shape[1] == 0:
+                return table.new_zeros(len(table if batch is None else batch.rows), 0, 3)
+            table = table if batch is None else take_rows(table, batch.rows)
+            return _AddAnchors.apply(table, anchors, shares) if len(anchors) else table
+
+        stored = Gaussians(**self.table)
+        gaussians = (stored if harmonics else replace(stored, features_rest=stored.features_rest[:, :0])).map(summed)
         return replace(gaussians, means=gaussians.means * self.length_unit)
 
-    def colour_regulariser(self, features_dc: Float[Tensor, "n 3"]) -> Float[Tensor, ""]:
-        """Draws the mean and variance of the anchored Gaussians' colour toward those of all, which it leaves alone."""
-        if len(self.anchors) < 2:
-            return features_dc.new_zeros(())
-        mean, variance = _moments(features_dc[-len(self.anchors) :])
-        overall_mean, overall_variance = _moments(features_dc.detach())
-        mse = nn.functional.mse_loss
-        return _MEAN_WEIGHT * mse(mean, overall_mean) + _VARIANCE_WEIGHT * mse(variance, overall_variance)
+    def batch(self, in_view: Int[Tensor, "m"], turn: int, turns: int) -> Batch:
+        """Some Gaussians with their anchors, and this turn's share of the proposals for the colour regulariser."""
+        count, first, device = len(self.origins), len(self.origins) - len(self.anchors), self.anchors.device
+        proposals = torch.arange(min(first + turn, count), count, turns, device=device)
+        everything = torch.arange(0, count if len(proposals) else 0, count // _COLOUR_SAMPLE + 1, device=device)
+        chosen = torch.zeros(count, dtype=torch.bool, device=device)
+        chosen[torch.cat([in_view, proposals, everything])] = True
+        anchors, shares = self.anchors[chosen[first:]], self.shares[chosen[first:]]
+        chosen[anchors] = True
+        rows = chosen.nonzero()[:, 0]
+        places = (torch.searchsorted(rows, some) for some in (anchors, proposals, everything))
+        return Batch(rows.int(), shares, *places)
+
+
+def colour_regulariser(features_dc: Float[Tensor, "rows 3"], batch: Batch) -> Float[Tensor, ""]:
+    """Draws the mean and variance of the proposals' colour toward those of all Gaussians, which it leaves alone."""
+    if len(batch.proposals) < 2:
+        return features_dc.new_zeros(())
+    mean, variance = _moments(features_dc.gather(0, batch.proposals[:, None].expand(-1, 3)))
+    overall_mean, overall_variance = _moments(features_dc.detach()[batch.everything])
+    mse = nn.functional.mse_loss
+    return _MEAN_WEIGHT * mse(mean, overall_mean) + _VARIANCE_WEIGHT * mse(variance, overall_variance)
 
 
 def _moments(colours: Float[Tensor, "n 3"]) -> tuple[Tensor, Tensor]:

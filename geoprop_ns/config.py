@@ -9,16 +9,16 @@ from dataparsers.aerial import AerialDataParserConfig
 from geoprop_ns.model import GeoPropModelConfig
 from geosplat.host.config import SplatTrainerConfig
 from geosplat.host.datamanager import SplatDataManagerConfig
-from geosplat.host.optimisers import DecaySchedulerConfig, FusedAdamConfig
+from geosplat.host.optimisers import DecaySchedulerConfig, RowAdamConfig
 from geosplat.host.pipeline import SplatPipelineConfig
 
 # Adam would blow the colour regulariser's minute gradient up to full steps, and repaint every unseen proposal.
-_ADAM_EPS = 3e-8
+_ADAM_EPS = 1e-8
 
 
 def _adam(rate: float, final_ratio: float = 1.0) -> dict[str, Any]:
     scheduler = DecaySchedulerConfig(final_ratio=final_ratio)
-    return {"optimizer": FusedAdamConfig(lr=rate, eps=_ADAM_EPS), "scheduler": scheduler}
+    return {"optimizer": RowAdamConfig(lr=rate, eps=_ADAM_EPS), "scheduler": scheduler}
 
 
 def _pipeline(model: GeoPropModelConfig) -> SplatPipelineConfig:
@@ -26,14 +26,14 @@ def _pipeline(model: GeoPropModelConfig) -> SplatPipelineConfig:
 
 
 # Positions are in pixels' sizes.
-_RATES = {"means": 0.2, "scales": 0.02, "quats": 0.006, "opacities": 0.05, "features_dc": 0.01, "features_rest": 5e-4}
+_RATES = {"means": 0.09, "scales": 0.012, "quats": 0.004, "opacities": 0.04, "features_dc": 0.01, "features_rest": 5e-4}
 
 geoprop_gs = MethodSpecification(
     description="GeoProp-GS: a Gaussian splat from a few aerial photos, on a CPU or a GPU.",
     config=SplatTrainerConfig(
         method_name="geoprop-gs",
         pipeline=_pipeline(GeoPropModelConfig()),
-        optimizers={name: _adam(rate, final_ratio=0.3) for name, rate in _RATES.items()},
+        optimizers={name: _adam(rate, final_ratio=0.1) for name, rate in _RATES.items()},
     ),
 )
 

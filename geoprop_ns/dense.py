@@ -22,7 +22,7 @@ _MOST_PIXELS_FOR_TWO_LAYERS = 2_500_000
 
 
 def reliable_gaussians(
-    surfaces: Sequence[Surface], exposures: Float[np.ndarray, "photos 3"]
+    surfaces: Sequence[Surface], exposures: Float[np.ndarray, "photos"]
 ) -> tuple[Gaussians, UInt8[np.ndarray, "n"]]:
     """The dense cloud, and the origin of each of its Gaussians."""
     parts, origins = [], []

@@ -1,4 +1,7 @@
-"""Each photo's exposure and white balance, relative to the others."""
+"""Each photo's exposure, relative to the others.
+
+White balance is left alone: grass changes hue with the direction of view, and would tint all else in a photo.
+"""
 
 from collections.abc import Sequence
 
@@ -15,10 +18,10 @@ _DOUBT = 0.3
 """The weight that holds each gain at 1, where a pair of photos that overlap wholly has weight 1."""
 
 
-def relative_exposures(surfaces: Sequence[Surface]) -> Float[np.ndarray, "photos 3"]:
-    """The gain of each photo's channels that best explains how differently they show the same measured points."""
+def relative_exposures(surfaces: Sequence[Surface]) -> Float[np.ndarray, "photos"]:
+    """The gain of each photo that best explains how differently they show the same measured points."""
     blurred = [cv2.blur(surface.view.rgb, (5, 5)) for surface in surfaces]
-    normal, target = _DOUBT * np.eye(len(surfaces)), np.zeros((len(surfaces), 3))
+    normal, target = _DOUBT * np.eye(len(surfaces)), np.zeros(len(surfaces))
     for i, surface in enumerate(surfaces):
         measured = surface.measured[::_STRIDE, ::_STRIDE]
         points, colours = surface.points(_STRIDE)[measured], blurred[i][::_STRIDE, ::_STRIDE][measured]
@@ -32,5 +35,5 @@ def relative_exposures(surfaces: Sequence[Surface]) -> Float[np.ndarray, "photos
             if shared.any():
                 weight = shared.sum() / measured.size
                 normal[np.ix_([i, j], [i, j])] += weight * np.array([[1, -1], [-1, 1]])
-                target[[i, j]] += weight * np.outer([1, -1], np.median(np.log(ours[shared] / theirs[shared]), axis=0))
+                target[[i, j]] += weight * np.array([1, -1]) * np.median(np.log(ours[shared] / theirs[shared]))
     return np.exp(np.linalg.solve(normal, target))

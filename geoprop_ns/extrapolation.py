@@ -25,8 +25,7 @@ _CELLS = 280
 """Lines are followed on a copy with this long a side."""
 _REACH_CELLS = 90.0
 _GRAIN_SIGMA_PX = 1.5
-_GRAIN_LIMIT = 0.1
-_GRAIN_SHARE = 0.8
+_GRAIN_LIMIT = 0.05
 _GRAIN_BLOCK_PX = 8
 _DONOR_TRIALS = 8
 
@@ -41,7 +40,7 @@ class Extrapolator:
         expected, sky = self.backdrop.draw(camera)
         ground, excess = ~holes & ~sky, rgb - expected
         filled = expected + _extended(excess, ground)
-        filled += _GRAIN_SHARE * _borrowed_grain(rgb, ground, filled)
+        filled += _borrowed_grain(rgb, ground, filled)
         if sky.any():
             filled[sky] = (expected + pull_push(excess, sky & ~holes))[sky]
         return np.where(holes[..., None], np.clip(filled, 0, 1), rgb)

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, UInt8
 
 from geoprop_ns.augmentation import Augmenter, Inpainter
+from geoprop_ns.budget import require_memory
 from geoprop_ns.dense import reliable_gaussians
 from geoprop_ns.exposure import relative_exposures
 from geoprop_ns.extrapolation import Extrapolator
@@ -28,7 +29,7 @@ class Start:
     gaussians: Gaussians
     """On the CPU, with those from photos first."""
     origins: UInt8[np.ndarray, "n"]
-    exposures: Float[np.ndarray, "photos 3"]
+    exposures: Float[np.ndarray, "photos"]
     """The gain that takes the scene's colours to each photo's."""
     pixel_size: float
     """The length that a pixel typically spans."""
@@ -46,6 +47,7 @@ def initialise(
     """HDD and then GVA, which renders on `device`. With no prior or inpainter, neither needs any weights."""
     with stage("Measuring depth by stereo"):
         relief = Relief.of(capture)
+        require_memory(capture.views, relief, torch.device(device))
         depths = measure_depth(capture.views, relief)
         say(f"Stereo measured {np.mean([np.isfinite(depth).mean() for depth in depths]):.0%} of the pixels.")
     with stage("Building the dense cloud"):

@@ -7,7 +7,8 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor, nn
 
-from geoprop_ns.anchored import AnchoredGaussians
+from geoprop_ns.anchored import AnchoredGaussians, colour_regulariser
+from geoprop_ns.batches import Batches
 from geosplat.camera import Camera
 from geosplat.capture import Capture
 from geosplat.errors import InputError
@@ -39,13 +40,14 @@ class GeoPropModelConfig(SplatModelConfig):
 
 class GeoPropModel(SplatModel):
     config: GeoPropModelConfig
-    exposures: Float[Tensor, "photos 3"]
+    exposures: Float[Tensor, "photos"]
     """The gain from the scene's colours to each training photo's. Only the loss sees it."""
 
     def populate_modules(self) -> None:
         super().populate_modules()
         self.splat = AnchoredGaussians(self.config.sh_degree)
-        self.register_buffer("exposures", torch.zeros(0, 3))
+        self.register_buffer("exposures", torch.zeros(0))
+        self._batches = Batches(self.splat)
 
     def initialise(self, capture: Capture) -> None:
         # These take a second to import, which only a new run should pay.
@@ -77,18 +79,20 @@ class GeoPropModel(SplatModel):
         return {name: [parameter] for name, parameter in self.splat.table.items()}
 
     def training_outputs(self, camera: Camera, photo_index: int) -> dict[str, Any]:
-        gaussians = self.gaussians()
+        batch = self._batches.for_photo(photo_index, camera, len(self.exposures))
+        gaussians = self.splat(batch, harmonics=self.training_sh_degree > 0)
         # Against a steady background, surfaces could stay translucent, and would show any other through them.
-        background = self.background + (_BACKGROUND_SWING if self.step % 2 else -_BACKGROUND_SWING)
+        background = self.background * (1 + _BACKGROUND_SWING * (-1) ** self.step)
         rgb = render(gaussians, camera, background=background, sh_degree=self.training_sh_degree).rgb
-        # Whole rows multiply several times faster than three channels at a time.
-        gain = self.exposures[photo_index].repeat(camera.width, 1)
-        return {"rgb": rgb * gain, "features_dc": gaussians.features_dc}
+        return {
+            "rgb": rgb * self.exposures[photo_index],
+            "regulariser": colour_regulariser(gaussians.features_dc, batch),
+        }
 
     def get_loss_dict(
         self, outputs: dict[str, Any], batch: dict[str, Any], metrics_dict: dict[str, Any] | None = None
     ) -> dict[str, Tensor]:
         losses = super().get_loss_dict(outputs, batch, metrics_dict)
-        if "features_dc" in outputs:
-            losses["colour_regulariser"] = self.splat.colour_regulariser(outputs["features_dc"])
+        if "regulariser" in outputs:
+            losses["colour_regulariser"] = outputs["regulariser"]
         return losses

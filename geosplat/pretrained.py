@@ -18,9 +18,9 @@ from pathlib import Path, PurePosixPath
 from types import ModuleType
 from typing import Any, TypeVar
 
-import psutil
 import torch
 
+from geosplat import memory
 from geosplat.errors import GeosplatError, ModelUnavailableError
 from geosplat.progress import say
 
@@ -66,10 +66,10 @@ class PretrainedModel:
         size, free = sum(missing.values()), shutil.disk_usage(self.folder).free
         if size > free:
             raise ModelUnavailableError(
-                f"{self.name} needs {_amount(size)} of disk, and {self.folder} has {_amount(free)} free. "
+                f"{self.name} needs {memory.amount(size)} of disk, and {self.folder} has {memory.amount(free)} free. "
                 "Make room, or set HF_HOME to a folder on a larger disk."
             )
-        say(f"Downloading {self.name} ({_amount(size)})")
+        say(f"Downloading {self.name} ({memory.amount(size)})")
         with _hub_failures(self.name):
             for file in missing:
                 hf_hub_download(self.name, file, revision=self.folder.name)
@@ -77,7 +77,7 @@ class PretrainedModel:
 
     def load_network(self, network_class: Any, device: torch.device | str) -> Any:
         """A transformers model in float32, ready for inference. `network_class` may be one of the Auto classes."""
-        self._require_memory(_free_bytes(torch.device(device)))
+        self._require_memory(memory.free_bytes(torch.device(device)))
         return self._load(network_class, dtype=torch.float32, variant=self._variant).to(device).eval()
 
     def load_processor(self, processor_class: Any) -> Any:
@@ -87,7 +87,11 @@ class PretrainedModel:
     def load_pipeline(self, pipeline_class: Any, device: torch.device | str) -> Any:
         """A diffusers pipeline, in a precision that suits the device, and offloaded if a GPU cannot hold it."""
         device = torch.device(device)
-        size, host, room = sum(self.weight_bytes.values()), _free_bytes(torch.device("cpu")), _free_bytes(device)
+        size, host, room = (
+            sum(self.weight_bytes.values()),
+            memory.free_bytes(torch.device("cpu")),
+            memory.free_bytes(device),
+        )
         if device.type == "cuda":
             room -= _GPU_WORKSPACE_BYTES
         self._require_memory(max(host, room))
@@ -124,7 +128,7 @@ class PretrainedModel:
     def _require_memory(self, free_bytes: float) -> None:
         if (size := sum(self.weight_bytes.values())) > free_bytes:
             raise ModelUnavailableError(
-                f"{self.name} needs at least {_amount(size)} of memory, and {_amount(free_bytes)} is free. "
+                f"{self.name} needs at least {memory.amount(size)} of memory, and {memory.amount(free_bytes)} is free. "
                 "Choose a smaller model, close other programs, or use a larger machine."
             )
 
@@ -302,19 +306,6 @@ def _hub_failures(name: str) -> Iterator[None]:
         else:
             fault = f"could not be downloaded ({_first_line(error)}). {elsewhere}"
         raise ModelUnavailableError(f"{name} {fault}") from error
-
-
-def _free_bytes(device: torch.device) -> float:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # A container's limit, which psutil does not see.
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
-
-
-def _amount(size_bytes: float) -> str:
-    return f"{size_bytes / 1e9:.1f} GB" if size_bytes >= 1e9 else f"{size_bytes / 1e6:.0f} MB"
 
 
 def _first_line(error: Exception) -> str:

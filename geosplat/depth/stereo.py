@@ -18,7 +18,7 @@ from geosplat.depth.tie_points import grey_levels
 _MOST_SOURCES = 4
 _SWEEP_PIXELS = 50_000
 _MOST_PLANES = 256
-_ROUNDS = 3
+_ROUNDS = 4
 _SMOOTHNESS = 0.12
 _COLOUR_SCALE = 35.0
 _AGREEMENT_PX = 2.0

@@ -49,7 +49,7 @@ class SplatTrainerConfig(TrainerConfig):
     """Where to show training."""
     max_num_iterations: int | None = None  # type: ignore[assignment]
     """Steps in all, counting those of a resumed run. By default, --steps-per-photo decides."""
-    steps_per_photo: int = 20
+    steps_per_photo: int = 30
     """Steps for each training photo, unless --max-num-iterations is given."""
     steps_per_eval_all_images: int = 5000
     """Steps between scores of all held-out views, which the last step gets too; 0 for none."""

@@ -6,7 +6,6 @@ from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
-import psutil
 import torch
 from gsplat import rasterization, spherical_harmonics
 from pytorch_msssim import ssim
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from geosplat.camera import Camera
 from geosplat.gaussians import Gaussians
+from geosplat.memory import free_bytes
 from geosplat.render.rendering import SSIM_WINDOW, Rendering
 
 _BYTES_PER_BUILD_JOB = 4e9
@@ -24,7 +24,7 @@ def why_unusable() -> str | None:
     """Load gsplat's kernels, building them if need be, or give the reason why that fails."""
     if find_spec("gsplat.csrc") is None and shutil.which("nvcc") is None:
         return "gsplat needs nvcc on PATH to build its kernels (install the CUDA toolkit)"
-    jobs = min(os.cpu_count() or 1, int(psutil.virtual_memory().available / _BYTES_PER_BUILD_JOB))
+    jobs = min(os.cpu_count() or 1, int(free_bytes(torch.device("cpu")) / _BYTES_PER_BUILD_JOB))
     os.environ.setdefault("MAX_JOBS", str(max(jobs, 1)))
     try:
         import_module("gsplat.cuda._backend")

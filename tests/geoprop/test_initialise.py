@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from functools import cache
 
@@ -11,9 +12,10 @@ from geoprop_ns.extrapolation import Extrapolator
 from geoprop_ns.horizon import Backdrop
 from geoprop_ns.initialise import initialise
 from geoprop_ns.partial_view import solid
-from geosplat import metrics
+from geosplat import memory, metrics
 from geosplat.camera import Camera
 from geosplat.depth.monocular import DepthPrior
+from geosplat.errors import InputError
 from geosplat.gaussians import SH_DC, Origin
 from geosplat.render import render
 from geosplat.synthetic import photograph, surface_height
@@ -124,12 +126,21 @@ def test_masked_pixels_give_no_gaussian():
     assert (colours[:, 2] - colours[:, 1]).max() < 0.7
 
 
+def test_a_scene_too_large_for_memory_is_refused_with_a_size_that_fits(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 20e6)
+    with pytest.raises(InputError, match="--max-image-size") as refusal:
+        initialise(flown("nadir").capture)
+    width = int(re.search(r"--max-image-size (\d+)", str(refusal.value))[1])
+    assert 96 < width < 192
+    assert len(initialise(flown("nadir", (width, width * 3 // 4)).capture, augment=False).gaussians) > 0
+
+
 def test_a_darker_photo_leaves_no_seam():
     capture = flown("nadir").capture
     first, second, third = capture.views
     darker = replace(capture, views=(first, replace(second, rgb=(second.rgb * 0.7).astype(np.uint8)), third))
     begun, even = initialise(darker, augment=False), start("nadir", augment=False)
-    assert begun.exposures[1] / begun.exposures[0] == pytest.approx([0.7] * 3, abs=0.07)
+    assert begun.exposures[1] / begun.exposures[0] == pytest.approx(0.7, abs=0.07)
     twins = KDTree(even.gaussians.means).query(begun.gaussians.means)[1]
     ratios = (0.5 + SH_DC * begun.gaussians.features_dc[:, 1]) / (0.5 + SH_DC * even.gaussians.features_dc[twins, 1])
     assert np.subtract(*np.percentile(ratios, [85, 15])) < 0.12

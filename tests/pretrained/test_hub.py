@@ -190,7 +190,7 @@ def test_a_copy_with_only_half_precision_files_loads(tmp_path):
     ],
 )
 def test_precision_and_offloading_follow_the_memory(tmp_path, monkeypatch, device, free_gb, dtype, placement):
-    monkeypatch.setattr(pretrained, "_free_bytes", lambda where: 1e9 * (free_gb if where.type == device else 64))
+    monkeypatch.setattr(pretrained.memory, "free_bytes", lambda where: 1e9 * (free_gb if where.type == device else 64))
     calls = []
 
     def from_pretrained(folder, dtype, **_):
