@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from crossview_ns.priors import quaternions
-from crossview_ns.priors.model import PhotoPrior, PixelResiduals, Priors, Residuals, TilePrior
+from crossview_ns.priors.model import PANORAMA_ELEVATION, PhotoPrior, PixelResiduals, Priors, Residuals, TilePrior
 from geosplat.camera import Camera
 from geosplat.gaussians import SH_DC, Gaussians, Origin
 from crossview_ns.priors.tune import T
@@ -104,12 +104,12 @@ def _photo_gaussians(
     with torch.no_grad():
         # Inverse depth is linear across a plane. These are the steps over that plane from one patch to the next.
         recession = -_gentle_slopes(nearness)[rows, columns] * depth * focal
-        recession *= (_MOST_STRETCH / recession.norm(dim=-1, keepdim=True)).clamp_max(1)
+        recession *= (T("stretch", 20.0) / recession.norm(dim=-1, keepdim=True)).clamp_max(1)
         steps = torch.eye(3, device=rays.device)[:2] + recession[..., None] * rays[:, None]
         orientation, half_axes = quaternions.spanning(*(steps * (focal[0] / focal)[:, None]).unbind(1))
-    sigmas = half_axes * ((_TERRAIN_SIGMA * side - T("ps", 0.15)) * depth / focal[0])
+    sigmas = half_axes * ((_TERRAIN_SIGMA * side - T("ps", 0.22)) * depth / focal[0])
     # Projection is linearised, so a long Gaussian that passes near a camera would veil its whole picture.
-    longest_m = torch.where(recession[:, 1:].abs() > recession[:, :1].abs(), _LONGEST_M, T("lw", 2.5))
+    longest_m = torch.where(recession[:, 1:].abs() > recession[:, :1].abs(), T("lg", _LONGEST_M), T("lw", 2.5))
     sigmas = torch.minimum(sigmas, torch.maximum(sigmas[:, 1:], longest_m * units_per_m))
     gaussians = _discs(
         (rays * depth) @ quaternions.to_matrix(turn).T + position,
@@ -162,7 +162,7 @@ def _wall_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) ->
     with torch.no_grad():
         rows, columns = torch.nonzero(drop * camera.fx > _WALL_DROP_PX, as_tuple=True)
         drop_px = drop[rows, columns] * camera.fx
-        spacing_px = (drop_px.sum() / (_MOST_WALL_GAUSSIANS_PER_PIXEL * height.numel())).clamp_min(_WALL_SPACING_PX)
+        spacing_px = (drop_px.sum() / (_MOST_WALL_GAUSSIANS_PER_PIXEL * height.numel())).clamp_min(T("wsp", 1.0))
         counts = (drop_px / spacing_px).ceil().long()
         stack = torch.repeat_interleave(counts)
         level = torch.arange(len(stack), device=stack.device) - (counts.cumsum(0) - counts)[stack]
@@ -174,18 +174,33 @@ def _wall_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) ->
         orientation = torch.stack([half_turn.cos(), half_turn.cos(), half_turn.sin(), half_turn.sin()], -1) * 0.5**0.5
     pixels = torch.stack([columns, rows], dim=-1) + 0.5
     spacing = drop[rows, columns] / counts
+    means = _tile_points(camera, pixels, height[rows, columns] - (level + 0.75) * spacing)
     gaussians = _discs(
-        _tile_points(camera, pixels, height[rows, columns] - (level + 0.75) * spacing),
+        means,
         orientation,
-        torch.stack([torch.full_like(spacing, 1.3 / camera.fx), spacing], dim=-1) * _TERRAIN_SIGMA,
+        torch.stack([torch.full_like(spacing, T("ww", 1.0) / camera.fx), spacing], dim=-1) * _TERRAIN_SIGMA,
         torch.full_like(spacing, _TERRAIN_OPACITY),
-        tile.wall_rgb[rows, columns],
+        _wall_colours(tile, means.detach(), tile.wall_rgb[rows, columns]),
     )
     return _changed(gaussians, changes, pixels, camera)
 
 
+def _wall_colours(tile: TilePrior, points: Tensor, plain: Tensor) -> Tensor:
+    """What the nearest station that shows any wall in a point's direction shows there."""
+    best, nearest = plain.new_zeros(len(points), 4), plain.new_full((len(points),), torch.inf)
+    for panorama, viewpoint in zip(tile.panoramas, tile.viewpoints, strict=True):
+        east, north, up = (points - viewpoint).unbind(-1)
+        distance = torch.hypot(east, north)
+        across = torch.atan2(-east, -north) / torch.pi + 1 / panorama.shape[-1]
+        grid = torch.stack([across, torch.atan2(-up, distance) / PANORAMA_ELEVATION], dim=-1)
+        seen = functional.grid_sample(panorama[None], grid[None, None], align_corners=False)[0, :, 0].T
+        better = (seen[:, 3] > 0.5) & (distance < nearest)
+        best, nearest = torch.where(better[:, None], seen, best), torch.where(better, distance, nearest)
+    return plain + T("wp", 0.8) * (best[:, :3] - best[:, 3:] * plain)
+
+
 def _discs(means: Tensor, orientation: Tensor, sigmas: Tensor, opacity: Tensor, rgb: Tensor) -> Gaussians:
-    sigmas = torch.cat([sigmas, _THICKNESS * sigmas.amin(dim=-1, keepdim=True)], dim=-1)
+    sigmas = torch.cat([sigmas, T("thick", 0.3) * sigmas.amin(dim=-1, keepdim=True)], dim=-1)
     rest = means.new_zeros(len(means), 0, 3)
     return Gaussians(means, sigmas.log(), orientation, opacity.logit()[:, None], (rgb - 0.5) / SH_DC, rest)
 

@@ -1,6 +1,7 @@
 """Colour for what the photos do not show: the tile matched to them, walls, and the sky behind the camera."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -8,11 +9,14 @@ import torch
 from jaxtyping import Float
 
 from crossview_ns.priors.depth import Sight
+from crossview_ns.priors.model import PANORAMA_ELEVATION
+from crossview_ns.priors.shots import cylinder
+from crossview_ns.priors.station import Station
 from crossview_ns.priors.terrain import Terrain
 from crossview_ns.priors.tune import T
 from geosplat.filling import pull_push
 from geosplat.gaussians import SH_DC, Gaussians
-from geosplat.maps.warp import Weighted
+from geosplat.maps.warp import Weighted, weighted
 
 _DOME_GAUSSIANS = 1500
 
@@ -38,6 +42,16 @@ def spread(total: Weighted, sigma_px: float) -> Float[np.ndarray, "h w c"]:
     total = cv2.GaussianBlur(total, (0, 0), sigma_px)
     weight = total[..., -1]
     return pull_push(total[..., :-1] / np.maximum(weight[..., None], 1e-9), np.minimum(weight * 4, 1), T("grip", 1.0))
+
+
+def wall_panorama(station: Station, sights: Sequence[Sight], columns: int) -> Float[np.ndarray, "4 rows columns"]:
+    """The station's entry in `TilePrior.panoramas`."""
+    rows = round(columns * PANORAMA_ELEVATION / np.pi)
+    elevations = PANORAMA_ELEVATION * (1 - 2 * (np.arange(rows) + 0.5) / rows)
+    others = tuple(~sight.wall for sight in sights if sight.shot in station.shots)
+    rgb, other, seen = replace(station, skies=others).look(cylinder(np.tan(elevations), columns), max(columns // 3, 8))
+    walls = cv2.erode((seen & ~other).view(np.uint8), np.ones((3, 3), np.uint8)) > 0
+    return np.moveaxis(weighted(rgb, walls), -1, 0)
 
 
 def matched_tile(terrain: Terrain, street_colours: Weighted) -> Float[np.ndarray, "h w 3"]:

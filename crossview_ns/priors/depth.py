@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 
 from crossview_ns.priors.casting import RAISED_M, RANGES_M, Horizon, Profiles
 from crossview_ns.priors.facades import Facades, find_facades
+from crossview_ns.priors.obstacles import stand_up
 from crossview_ns.priors.shots import Shot, sample
 from crossview_ns.priors.station import Station
 from crossview_ns.priors.terrain import Terrain
@@ -28,10 +29,17 @@ class Sight:
     shot: Shot
     sky: Bool[np.ndarray, "h w"]
     street: Bool[np.ndarray, "h w"]
+    obstacle: Bool[np.ndarray, "h w"]
+    mapped: Bool[np.ndarray, "h w"]
+    """Where the DSM gives the depth of something raised."""
     depth_m: Float[np.ndarray, "h w"]
     confidence: Float[np.ndarray, "h w"]
     measured: Bool[np.ndarray, "h w"]
     """Where another photo confirms the depth."""
+
+    @property
+    def wall(self) -> Bool[np.ndarray, "h w"]:
+        return ~(self.sky | self.street | self.obstacle)
 
 
 def cast_sights(stations: Sequence[Station], terrain: Terrain, stereo: bool) -> list[Sight]:
@@ -63,9 +71,13 @@ def _sight(shot: Shot, sky: np.ndarray, horizon: Horizon, beyond: Facades, terra
     # Tabulated walls are staircases, which would open into slits from the side.
     smooth = cv2.bilateralFilter(np.log(distance), -1, T("bil", 0.06), max(T("bils", 0.012) * camera.fx, 1))
     distance = np.where(street, distance, np.exp(smooth))
+    obstacle = np.zeros_like(sky)
+    if T("obst", 1):
+        distance, obstacle = stand_up(shot, distance, street, sky, terrain, pixels)
+    street &= ~obstacle
     depth = np.where(sky, SKY_M / np.hypot(shot.reach, shot.rays[..., 2]), distance / shot.reach)
-    measured = ~hit & ~sky & beyond.matched[shot.azimuth]
+    measured = ~hit & ~sky & ~obstacle & beyond.matched[shot.azimuth]
     # The farther the street, the likelier that something stands in front of it.
     level = np.clip(-3 * shot.slope, GUESSED, MAPPED)
-    confidence = np.select([sky, street, hit, measured], [CERTAIN, level, MAPPED, MATCHED], GUESSED)
-    return Sight(shot, sky, street, depth.astype(np.float32), confidence.astype(np.float32), measured)
+    confidence = np.select([sky, obstacle, street, hit, measured], [CERTAIN, GUESSED, level, MAPPED, MATCHED], GUESSED)
+    return Sight(shot, sky, street, obstacle, standing & ~sky & ~obstacle, depth.astype(np.float32), confidence.astype(np.float32), measured)

@@ -11,10 +11,11 @@ from crossview_ns.priors.depth import GUESSED, MATCHED, SKY_M, Sight, cast_sight
 from crossview_ns.priors.lanes import continued_lanes
 from crossview_ns.priors.model import PhotoPrior, Priors, TilePrior
 from crossview_ns.priors.patches import merge_pixels, redundant
+from crossview_ns.priors.refinement import with_monocular, with_stereo
 from crossview_ns.priors.shots import rescaled, shots_of
 from crossview_ns.priors.sky import SkySegmenter, skies_of
 from crossview_ns.priors.skyline import carved
-from crossview_ns.priors.station import stations_of
+from crossview_ns.priors.station import Station, stations_of
 from crossview_ns.priors.terrain import Terrain, terrain_of
 from crossview_ns.priors.tune import T
 from geosplat.capture import Capture
@@ -22,6 +23,7 @@ from geosplat.depth.monocular import DepthPrior
 from geosplat.gaussians import Gaussians, Origin
 
 _OPACITY = 0.95
+_PANORAMA_COLUMNS = 1024
 _WALL_SETBACK_M = 1.0
 _CLEARANCE_M = 0.4
 _WALL_COLOUR_REACH_M = 8.0
@@ -51,13 +53,17 @@ def estimate_priors(
     if terrain.measured.any():
         terrain = carved(terrain, stations)
     sights = sorted(cast_sights(stations, terrain, stereo), key=lambda sight: shots.index(sight.shot))
+    if stereo and T("dense", 1):
+        sights = with_stereo(sights)
+    if monocular:
+        sights = [with_monocular(sight, monocular) for sight in sights]
     tiled = capture.maps.imagery is not None
     backdrop = [colours.dome(sights, 1.6 * SKY_M * scale)]
     if tiled and T("lanes", 1):
         backdrop += continued_lanes(stations, terrain, scale)
     return Priors(
         tuple(_photo_prior(index, sights, tiled, scale) for index in range(len(sights))),
-        _tile_prior(terrain, sights, scale) if tiled else None,
+        _tile_prior(terrain, stations, sights, scale) if tiled else None,
         Gaussians.concatenate(backdrop),
         scale,
     )
@@ -67,25 +73,29 @@ def _photo_prior(index: int, sights: Sequence[Sight], tiled: bool, scale: float)
     sight, view = sights[index], sights[index].shot.view
     rgb = view.rgb / np.float32(255)
     opacity = (view.usable & ~redundant(index, sights)) * np.float32(T("op", _OPACITY))
+    opacity[sight.obstacle] *= T("oo", 1.0)
     if T("ring", 1):
         opacity[~sight.sky & (cv2.dilate(sight.sky.view(np.uint8), None) > 0)] *= 0.3
     if tiled:
-        lo, hi = T("graze", (0.05, 0.15))
+        lo, hi = T("graze", (0.03, 0.08))
         opacity *= np.where(sight.street, np.clip((-sight.shot.slope - lo) / (hi - lo), 0.02, 1), 1)
     origin = np.where(sight.measured, Origin.MEASURED, Origin.ONE_PHOTO).astype(np.uint8)
-    arrays = (rgb, sight.depth_m * scale, sight.confidence, sight.sky, origin, *merge_pixels(rgb, sight.depth_m, opacity))
+    arrays = (rgb, sight.depth_m * scale, sight.confidence, sight.sky, origin, *merge_pixels(rgb, sight.depth_m, opacity, sight.street & (sight.shot.slope > -T("mag", 0.45))))
     return PhotoPrior(view.name, rescaled(view.camera, scale), *map(_tensor, arrays))
 
 
-def _tile_prior(terrain: Terrain, sights: Sequence[Sight], scale: float) -> TilePrior:
+def _tile_prior(terrain: Terrain, stations: Sequence[Station], sights: Sequence[Sight], scale: float) -> TilePrior:
     street = colours.from_above(terrain, sights, [one.street & (one.shot.slope < -0.1) for one in sights])
-    walls = colours.from_above(terrain, sights, [~one.street & ~one.sky for one in sights])
+    walls = colours.from_above(terrain, sights, [one.wall for one in sights])
+    columns = min(round(2 * np.pi * sights[0].shot.view.camera.fx), _PANORAMA_COLUMNS)
     arrays = (
         colours.matched_tile(terrain, street),
         terrain.narrowed(T("inset", _WALL_SETBACK_M)).top * scale,
         np.where(terrain.measured, MATCHED, GUESSED),
         terrain.imaged,
-        colours.spread(walls, T("ws", _WALL_COLOUR_REACH_M) / terrain.pixel_m) + T("wd", 0.0) * (terrain.rgb - cv2.GaussianBlur(terrain.rgb, (0, 0), 4)),
+        colours.spread(walls, T("ws", _WALL_COLOUR_REACH_M) / terrain.pixel_m),
+        np.stack([colours.wall_panorama(station, sights, columns) for station in stations]),
+        np.array([station.position for station in stations]) * scale,
         np.full(terrain.top.shape, T("sink", _CLEARANCE_M) * scale),
     )
     return TilePrior(rescaled(terrain.camera, scale), *map(_tensor, arrays))

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from scipy.ndimage import median_filter
 
 from crossview_ns.priors.casting import FAR_M
-from crossview_ns.priors.shots import AZIMUTHS, bearings
+from crossview_ns.priors.shots import AZIMUTHS, cylinder
 from crossview_ns.priors.station import Station
 from crossview_ns.priors.tune import T
 from geosplat.parallel import serial
@@ -94,8 +94,7 @@ def _match_columns(stations: Sequence[Station]) -> list[np.ndarray | None]:
 def _panorama(station: Station) -> Float[np.ndarray, "columns rows 5"]:
     """Brightness, its vertical change, two colour differences and a label, on a cylinder."""
     slopes = _LOWEST + _SLOPE_STEP * np.arange(_ROWS)
-    around = np.broadcast_to(bearings(_COLUMNS)[:, None], (_COLUMNS, _ROWS, 2))
-    rgb, sky, seen = station.look(np.dstack([around, np.broadcast_to(slopes, (_COLUMNS, _ROWS))]), 256)
+    rgb, sky, seen = station.look(np.ascontiguousarray(cylinder(slopes, _COLUMNS).swapaxes(0, 1)), 256)
     red, green, blue = cv2.split(cv2.GaussianBlur(rgb, (0, 0), 0.8))
     grey = (red + green + blue) / 3
     labels = np.where(seen, np.where(sky, _SKY, _SOLID), _UNSEEN)

@@ -88,10 +88,13 @@ def _strips(station: Station, along: np.ndarray, stations: Sequence[Station], te
     # A bus in the next lane is as constant as the lane, but the tile does not share its hue.
     hue_gap = section - usual - np.median((section - usual)[counts > 0], axis=0)
     opacity *= np.exp(-((hue_gap.std(axis=-1) / T("hue", 0.05)) ** 2))
+    # Dashes, shadows and parked cars are not the same all along.
+    constant = (seen & (np.abs(rgb - section).max(axis=-1) < T("ct", 0.07))).sum(axis=0) / (counts + T("cn", 10))
+    opacity *= np.clip((cv2.blur(constant[None], (1, 1))[0] - T("c0", 0.35)) / 0.25, 0, 1)
     distance = np.linalg.norm(offsets, axis=-1)
     nearest = np.min([np.linalg.norm(places - other.position[:2], axis=-1) for other in stations], axis=0)
     chosen = (counts >= 8) & (opacity > 0.05) & (distance < nearest + 1e-3) & (np.abs(sample(terrain.relief, pixels)) < 0.1)
-    chosen &= ~(ground_view(station, offsets, 64)[1] & (distance < T("inner", 0.6) * seen_m))
+    chosen &= ~(ground_view(station, offsets, 64)[1] & (distance < T("inner", 0.9) * seen_m))
     columns = np.nonzero(chosen)[1]
     width = 0.6 * np.gradient(across)[columns]
     half_turn = np.arctan2(along[1], along[0]) / 2

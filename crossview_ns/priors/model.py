@@ -13,6 +13,8 @@ from torch import Tensor
 from geosplat.camera import Camera
 from geosplat.gaussians import Gaussians
 
+PANORAMA_ELEVATION = 1.0
+"""In radians."""
 _Record = TypeVar("_Record", "PhotoPrior", "TilePrior")
 
 
@@ -48,7 +50,11 @@ class TilePrior:
     valid: Bool[Tensor, "h w"]
     """Where the tile has imagery. Elsewhere `rgb` is spread from around."""
     wall_rgb: Float[Tensor, "h w 3"]
-    """The colour that a wall under each pixel would have."""
+    """The colour that a wall under each pixel would have, where `panoramas` give none."""
+    panoramas: Float[Tensor, "stations 4 rows columns"]
+    """The walls that each station shows, as colours times a weight, and that weight. Columns run clockwise from north,
+    and rows from `PANORAMA_ELEVATION` above the horizon to as far below it."""
+    viewpoints: Float[Tensor, "stations 3"]
     clearance: Float[Tensor, "h w"]
     """How far below `height` the Gaussians lie, so that they do not cover those of the photos."""
 

@@ -10,18 +10,20 @@ from crossview_ns.priors.depth import Sight
 from crossview_ns.priors.tune import T
 
 _LEVELS = 3
-_PLAIN = 0.012
+_PLAIN = 0.008
 """The standard deviation of colour under which a square of pixels becomes one Gaussian."""
 
 
 def merge_pixels(
-    rgb: Float[np.ndarray, "h w 3"], depth: Float[np.ndarray, "h w"], opacity: Float[np.ndarray, "h w"]
+    rgb: Float[np.ndarray, "h w 3"], depth: Float[np.ndarray, "h w"], opacity: Float[np.ndarray, "h w"], magnified: Bool[np.ndarray, "h w"]
 ) -> tuple[Float[np.ndarray, "n 3"], Float[np.ndarray, "n 3"], Float[np.ndarray, " n"]]:
     """The centres and sides, colours and opacities of squares that together cover the pixels of any opacity."""
     values = np.dstack([rgb, np.log(depth) * T("dw", 0.3), opacity * 0.1])
     levels = [(values, (values**2) @ np.ones(5, np.float32), opacity > 0)]
+    mergeable = (opacity > 0) & ~magnified
     for _ in range(_LEVELS):
         mean, square, whole = levels[-1]
+        whole = whole if len(levels) > 1 else mergeable
         rows, columns = whole.shape[0] // 2, whole.shape[1] // 2
         if not rows or not columns:
             break
@@ -32,7 +34,7 @@ def merge_pixels(
         variance = square - (mean**2) @ np.ones(5, np.float32)
         levels.append((mean, square, (share > 0.99) & (variance < 3 * T("plain", _PLAIN) ** 2)))
     # Splatting blurs by about a pixel, so single pixels are sharpened by as much beforehand.
-    values[..., :3] = np.clip(rgb + T("sharp", 1.0) * (rgb - cv2.GaussianBlur(rgb, (0, 0), T("sharps", 0.9))), 0, 1)
+    values[..., :3] = np.clip(rgb + np.where(magnified, np.float32(T("sharpg", 1.5)), np.float32(T("sharp", 0.4)))[..., None] * (rgb - cv2.GaussianBlur(rgb, (0, 0), T("sharps", 0.9))), 0, 1)
     found = []
     for level, (mean, _, whole) in enumerate(levels):
         chosen = whole.copy()

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 from jaxtyping import Bool, Float
 
-from crossview_ns.priors.shots import AZIMUTHS, Shot, bearings, sample, shrunk
+from crossview_ns.priors.shots import AZIMUTHS, Shot, cylinder, sample, shrunk
 from geosplat.street_scene import HAND_HEIGHT_M
 
 _SAME_SPOT_M = 0.02
@@ -36,36 +36,25 @@ class Station:
         """The colour in these directions, whether it is sky, and whether it was seen, with photos of `side_px`."""
         rgb = np.zeros(directions.shape, np.float32)
         sky, seen = np.zeros((2, *directions.shape[:2]), bool)
+        directions = directions.astype(np.float32)
         for shot, mask in zip(self.shots, self.skies, strict=True):
             camera, small = shot.view.camera, shrunk(shot.view, side_px)
-            pixels, depth = camera.project(directions + camera.position)
-            inside = camera.contains(pixels, depth) & ~seen
-            columns, rows = pixels[inside].astype(int).T
-            sky[inside] = mask[rows, columns]
-            inside[inside] = shot.view.usable[rows, columns]
-            zoom = (small.camera.width / camera.width, small.camera.height / camera.height)
-            rgb[inside] = sample(small.rgb, np.where(inside[..., None], pixels * zoom, 0))[inside] / 255
+            projection = camera.intrinsics @ camera.camera_from_world[:3, :3]
+            u, v, depth = cv2.split(cv2.transform(directions, projection))
+            inside = (u >= 0) & (u < camera.width * depth) & (v >= 0) & (v < camera.height * depth) & ~seen
+            with np.errstate(divide="ignore", invalid="ignore"):
+                pixels = cv2.merge([np.where(inside, u / depth, 0), np.where(inside, v / depth, 0)])
+            inside &= sample(shot.view.usable.view(np.uint8), pixels) > 0
+            sky |= inside & (sample(mask.view(np.uint8), pixels) > 0)
+            pixels *= np.array([small.camera.width / camera.width, small.camera.height / camera.height], np.float32)
+            cv2.copyTo(sample(small.rgb / np.float32(255), pixels), inside.view(np.uint8), rgb)
             seen |= inside
-        return rgb, sky & seen, seen
+        return rgb, sky, seen
 
     @cached_property
     def skyline(self) -> "Skyline":
         elevations = np.radians(np.arange(-2, 70, 0.25))
-        count = AZIMUTHS // 2
-        directions = np.dstack(
-            [np.broadcast_to(bearings(count), (len(elevations), count, 2)), np.tan(elevations)[:, None].repeat(count, 1)]
-        )
-        sky, seen = np.zeros((2, *directions.shape[:2]), bool)
-        for shot, mask in zip(self.shots, self.skies, strict=True):
-            columns = np.unique(shot.azimuth[:: max(len(mask) // 16, 1)] // 2)
-            columns = np.unique((columns[:, None] + np.arange(-8, 9)) % count)
-            camera = shot.view.camera
-            pixels, depth = camera.project(directions[:, columns] + camera.position)
-            inside = camera.contains(pixels, depth)
-            u, v = np.moveaxis(np.where(inside[..., None], pixels, 0).astype(int), -1, 0)
-            inside &= shot.view.usable[v, u]
-            sky[:, columns] |= inside & mask[v, u]
-            seen[:, columns] |= inside
+        _, sky, seen = self.look(cylinder(np.tan(elevations), AZIMUTHS // 2), 32)
         # Poles and wires are no part of the skyline, and are in no DSM.
         solid = cv2.morphologyEx((seen & ~sky).view(np.uint8), cv2.MORPH_OPEN, np.ones((3, _POLE_AZIMUTHS // 2))) > 0
         row = np.where(solid.any(axis=0), len(elevations) - 1 - solid[::-1].argmax(axis=0), 0)
