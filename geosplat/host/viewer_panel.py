@@ -62,6 +62,7 @@ class ScenePanel(ViewerControl):
         viewer.control_panel._max_res.value = STILL_FRAME_PX
         viewer.update_step(self._model.step)
         viewer.viser_server.on_client_connect(self._welcome)
+        _skip_hidden_cloud(viewer.viser_server.scene)
 
     def _add_controls(self, gui: viser.GuiApi) -> None:
         # Above nerfstudio's tabs, whose order follows that of its statistics.
@@ -79,7 +80,7 @@ class ScenePanel(ViewerControl):
         locate.on_click(lambda _: self._start_tool(1, "Click a point."))
         measure.on_click(lambda _: self._start_tool(2, "Click the first point."))
         self._clear.on_click(lambda _: self._start_tool(0))
-        reset.on_click(lambda event: event.client and self._look_at_scene(event.client))
+        reset.on_click(lambda event: self._look_at_scene(event.client) if event.client else None)
 
     def _between_steps(self) -> AbstractContextManager:
         return self.viewer.train_lock or nullcontext()
@@ -176,6 +177,16 @@ def _swatch(key: Key) -> str:
 def markdown_text(text: str) -> str:
     """viser runs its Markdown as MDX, which is code, and a datum's name comes from the user's files."""
     return "".join(character if character.isalnum() else f"&#{ord(character)};" for character in text)
+
+
+def _skip_hidden_cloud(scene: viser.SceneApi) -> None:
+    """nerfstudio is about to add every Gaussian as a hidden point: 15 MB a million, sent ahead of the first frame."""
+    add = scene.add_point_cloud
+
+    def add_others(name: str, *args: Any, **kwargs: Any) -> Any:
+        return None if name == "/gaussian_splatting_initial_points" else add(name, *args, **kwargs)
+
+    scene.add_point_cloud = add_others  # type: ignore[method-assign]
 
 
 def _keep_moving_frames_sharp(renderer: "RenderStateMachine") -> None:

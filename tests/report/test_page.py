@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from geosplat.camera import Camera
 from geosplat.capture import View
 from geosplat.gaussians import Origin
 from geosplat.geo.frame import EnuOrigin, SceneFrame
@@ -103,9 +104,17 @@ def test_footprints_meet_the_ground_or_stop_short_of_the_horizon():
     camera = looking_down(1, 2, height=3)
     outline = footprint(camera, ground_z=1.0, reach=50)
     np.testing.assert_allclose([outline.min(axis=0), outline.max(axis=0)], [(0, 1.25, 1), (2, 2.75, 1)])
-    level = camera.looking_at(np.array([0, 1.0, 1]), np.array([0, 0, 1.0]), width=64, height=48, focal_px=64)
+    level = Camera.looking_at(np.array([0, 1.0, 1]), np.array([0, 0, 1.0]), width=64, height=48, focal_px=64)
     outline = footprint(level, ground_z=0.0, reach=50)
     assert outline[:, 1].min() == pytest.approx(64 / 24) and np.hypot(*outline.T[:2]).max() == pytest.approx(50)
+
+
+def test_a_leaning_satellite_is_marked_where_it_looks():
+    size = {"width": 64, "height": 48, "focal_px": 64, "up": (0, 1, 0), "orthographic": True}
+    plan = Plan.of(run_of([Camera.looking_at(np.zeros(3), np.array([3.0, 0, 9]), **size), looking_down(0, 0)]))
+    satellite, drone = plan.training
+    assert (satellite.x, satellite.y) == pytest.approx((drone.x, drone.y), abs=0.2)
+    assert colour_at(plan.coverage_url, drone.x, drone.y) == COVERAGE_KEYS[2].rgb
 
 
 def test_depth_is_labelled_in_metres_and_may_be_empty():
