@@ -1,7 +1,7 @@
 """The `geosplat` command. A subcommand's module is imported only when it is chosen, so that `--help` is quick."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, make_dataclass
 from importlib import import_module
 from pathlib import Path
@@ -59,7 +59,7 @@ def run_subcommand(
     program: str, description: str, subcommands: dict[str, tuple[str, str, str]], arguments: Sequence[str] | None
 ) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
-    summaries = {
+    summaries: dict[str, Callable[..., object]] = {
         name: make_dataclass(name, [], namespace={"__doc__": summary}) for name, (*_, summary) in subcommands.items()
     }
     chosen = tyro.extras.subcommand_cli_from_dict(summaries, prog=program, description=description, args=arguments[:1])

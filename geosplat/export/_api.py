@@ -19,7 +19,7 @@ class _Writer:
     module: str
     """In this package. Its `write(reconstruction, path, options)` returns a description of what it wrote."""
     suffixes: tuple[str, ...]
-    """None for a folder."""
+    """Empty for a folder."""
     options: tuple[str, ...]
 
 
@@ -77,6 +77,10 @@ def check_export(format: Format | None, path: Path, options: ExportOptions = _DE
         raise InputError(f"--resolution is {options.resolution}. Give a pixel's side in metres, such as 0.05.")
     if options.geoid_height is not None and not math.isfinite(options.geoid_height):
         raise InputError(f"--geoid-height is {options.geoid_height}. Give a number of metres.")
+    if options.crs is not None:
+        from geosplat.export.map_frame import parse_map_crs
+
+        parse_map_crs(options.crs)
     return format
 
 

@@ -89,9 +89,9 @@ def _camera_fields(view: View, frame: SplatFrame) -> dict[str, Any]:
 def _write_cloud(reconstruction: Reconstruction, frame: SplatFrame, path: Path) -> None:
     gaussians = reconstruction.gaussians
     columns = [
-        *frame.points(gaussians.means.numpy()).astype(np.float32).T,
+        *frame.points(gaussians.means.numpy()).T,
         *plain_colours(gaussians, reconstruction.cameras).T,
         reconstruction.origins.numpy(),
     ]
-    vertices = np.rec.fromarrays(columns, names="x,y,z,red,green,blue,origin")
+    vertices = np.rec.fromarrays(columns, formats="f4,f4,f4,u1,u1,u1,u1", names="x,y,z,red,green,blue,origin")
     PlyData([PlyElement.describe(vertices, "vertex")], byte_order="<").write(str(path))

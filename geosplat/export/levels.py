@@ -27,9 +27,9 @@ class Level:
 
 
 def pyramid(gaussians: Gaussians, coarsest_count: int) -> list[Level]:
-    """From the originals up to a level of at most `coarsest_count`, which must be 8 or more."""
+    """From the originals up to a level of at most `coarsest_count`."""
     levels = [Level(gaussians, 0.0)]
-    cell = 4 * float(np.percentile(widths(gaussians), 25))
+    cell = max(4 * float(np.percentile(widths(gaussians), 25)), 1e-6)
     while len(finer := levels[-1].gaussians) > coarsest_count:
         parents = _groups(finer, cell)
         if parents.max() < 0.7 * len(finer):

@@ -25,15 +25,13 @@ class MapFrame:
     def choose(cls, frame: SceneFrame, crs_text: str | None) -> "MapFrame":
         origin = frame.origin
         if crs_text is None:
-            return cls(frame, origin and geodesy.utm_crs(origin))
+            return cls(frame, geodesy.utm_crs(origin) if origin else None)
         if origin is None:
             raise InputError(
                 "--crs needs a georeferenced scene, and this one is local. Leave it out. If the input's poses are in "
                 "map coordinates, train with `aerial-data --crs`."
             )
-        crs = geodesy.parse_crs(crs_text)
-        if crs.is_geocentric:
-            raise InputError(f"--crs is {crs.name}, which is Earth-centred and not a map. Give one such as EPSG:32611.")
+        crs = parse_map_crs(crs_text)
         _check_datum(crs, origin)
         _check_area(crs, origin)
         return cls(frame, crs)
@@ -90,10 +88,17 @@ class MapFrame:
         return f"in {self.crs.name}; heights by the {self.height_unit} (datum: {self.frame.origin.height_datum})."
 
 
-def _check_datum(crs: CRS, origin: EnuOrigin) -> None:
-    asked, own = geodesy.height_datum_of(crs), origin.height_datum
+def parse_map_crs(text: str) -> CRS:
+    crs = geodesy.parse_crs(text)
+    if crs.is_geocentric:
+        raise InputError(f"--crs is {crs.name}, which is Earth-centred and not a map. Give one such as EPSG:32611.")
     if geodesy.metres_per_height_unit(crs) < 0:
         raise InputError(f"--crs is {crs.name}, which counts depths. Give one with heights, or with no vertical part.")
+    return crs
+
+
+def _check_datum(crs: CRS, origin: EnuOrigin) -> None:
+    asked, own = geodesy.height_datum_of(crs), origin.height_datum
     own_crs = vertical_crs(own)
     if asked in (EnuOrigin.height_datum, own) or (crs.is_compound and own_crs and _same_datum(crs, own_crs)):
         return

@@ -33,8 +33,10 @@ from geosplat.progress import say
 _SCORE_PER_RADIAN = 80.0
 _SCORE_PER_LOG_DETAIL = 10.0
 _BORDER_SCORE, _BORDER_SHARE = 30.0, 0.1
+_HIDDEN_SCORE = 200.0
 _NEGLIGIBLE_SCORE = 5.0
 _UNSEEN_SCORE = -1e4
+_MOSTLY = 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,16 +108,16 @@ def write(reconstruction: Reconstruction, path: Path, options: ExportOptions) ->
 
 
 def _paint_all(site: Reconstruction, grid: RasterGrid, blocks: Sequence[_Block], scratch: Path) -> None:
-    seen = selection.without_harmonics(site).only(site.origins <= Origin.ONE_PHOTO).gaussians
+    seen = selection.without_harmonics(site).only(site.origins <= Origin.ONE_PHOTO)
     thumbnails, lost = [], []
     for index in range(len(site.cameras)):
         view = site.view(index)
         sight = Sight.of(view, seen)
-        np.save(scratch / f"depth-{index}", sight.depth)
+        np.save(scratch / f"sight-{index}", (sight.depth, sight.measured))
         thumbnails.append(Thumbnail.of(view, sight))
     for index, thumbnail in enumerate(thumbnails):
         view = site.view(index)
-        sight = Sight(view.camera, np.load(scratch / f"depth-{index}.npy"))
+        sight = Sight(view.camera, *np.load(scratch / f"sight-{index}.npy"))
         zoom = _zoom(sight, grid.resolution * site.frame.scale)
         photo = SourcePhoto.working(view, zoom)
         if original := original_of(site, index):
@@ -166,7 +168,12 @@ def _paint(block: _Block, photo: SourcePhoto, sight: Sight, gain: Float[np.ndarr
         - _SCORE_PER_LOG_DETAIL * np.log(camera.pixel_size(ahead))
         - _BORDER_SCORE * np.maximum(1 - inwardness(camera, pixels) / _BORDER_SHARE, 0)
     )
-    counts = (origins <= Origin.ONE_PHOTO) & (own > scores - _NEGLIGIBLE_SCORE) & sight.sees(pixels, depth)
+    # Inferred depths disagree, above all in trees, so they only make a photo the last resort. Measured ones bar it.
+    hiddenness = sight.hiddenness(pixels, depth)
+    own -= np.where(hiddenness > 1, _HIDDEN_SCORE, np.float32(0))
+    certain = (origins == Origin.MEASURED) & (sampled(sight.measured, pixels, cv2.INTER_NEAREST) > _MOSTLY)
+    shows = np.where(certain, hiddenness <= 1, ~np.isnan(hiddenness))
+    counts = shows & (origins <= Origin.ONE_PHOTO) & (own > scores - _NEGLIGIBLE_SCORE)
     left, top, width, height = cv2.boundingRect(counts.view(np.uint8))
     if width == 0:
         return

@@ -1,17 +1,17 @@
 """What each training photo saw, and how to even out the brightness of photos that saw the same things."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
-import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from geosplat.camera import Camera
 from geosplat.capture import View
+from geosplat.export.reconstruction import Reconstruction
 from geosplat.export.source_photos import sampled
-from geosplat.gaussians import Gaussians
+from geosplat.gaussians import Origin
 from geosplat.render import render
 
 _HIDDEN_BEYOND_PX = 6.0
@@ -23,26 +23,30 @@ _DARKEST_LEVEL = 8.0
 
 @dataclass(frozen=True, eq=False)
 class Sight:
-    """The depth of the surface in a photo."""
+    """The surface that a photo shows."""
 
     camera: Camera
     depth: Float[np.ndarray, "height width"]
     """Infinite where no Gaussian is drawn, and NaN where the photo is masked."""
+    measured: Float[np.ndarray, "height width"]
+    """The share of each pixel that measured Gaussians draw."""
 
     @classmethod
-    def of(cls, view: View, gaussians: Gaussians) -> "Sight":
-        with torch.no_grad():
-            rendering = render(gaussians, view.camera, sh_degree=0)
+    def of(cls, view: View, seen: Reconstruction) -> "Sight":
+        is_measured = (seen.origins == Origin.MEASURED).float()[:, None]
+        rendering = render(seen.gaussians, view.camera, sh_degree=0, extras=is_measured)
+        assert rendering.extras is not None
         depth = np.where(rendering.alpha.numpy() > 0.1, rendering.depth.numpy(), np.float32(np.inf))
-        return cls(view.camera, np.where(view.usable, depth, np.float32(np.nan)))
+        measured = rendering.extras[..., 0] / rendering.alpha.clamp(min=0.1)
+        return cls(view.camera, np.where(view.usable, depth, np.float32(np.nan)), measured.numpy())
 
-    def sees(
+    def hiddenness(
         self, pixels: Float[np.ndarray, "rows columns 2"], depth: Float[np.ndarray, "rows columns"]
-    ) -> Bool[np.ndarray, "rows columns"]:
-        """Whether projected points are in the picture, with nothing in front of them."""
-        surface = sampled(self.depth, pixels, cv2.INTER_NEAREST)
-        tolerance = _HIDDEN_BEYOND_PX * self.camera.pixel_size(depth)
-        return self.camera.contains(pixels, depth) & (depth - tolerance < surface)
+    ) -> Float[np.ndarray, "rows columns"]:
+        """How far projected points lie behind the surface: above 1 they are hidden. NaN outside the usable picture."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            behind_px = (depth - sampled(self.depth, pixels, cv2.INTER_NEAREST)) / self.camera.pixel_size(depth)
+        return np.where(self.camera.contains(pixels, depth), behind_px / _HIDDEN_BEYOND_PX, np.float32(np.nan))
 
 
 def inwardness(camera: Camera, pixels: Float[np.ndarray, "*n 2"]) -> Float[np.ndarray, "*n"]:
@@ -64,8 +68,9 @@ class Thumbnail:
     def of(cls, view: View, sight: Sight) -> "Thumbnail":
         shrink = min(1, _THUMBNAIL_PX / max(view.rgb.shape))
         size = max(1, round(view.camera.width * shrink)), max(1, round(view.camera.height * shrink))
-        depth, rgb = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (sight.depth, view.rgb))
-        small = replace(sight, camera=view.camera.resized(*size), depth=np.where(np.isfinite(depth), depth, np.nan))
+        images = sight.depth, sight.measured, view.rgb
+        depth, measured, rgb = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in images)
+        small = Sight(view.camera.resized(*size), np.where(np.isfinite(depth), depth, np.nan), measured)
         return cls(small, rgb.astype(np.float32))
 
     def gain(self, flight: Sequence["Thumbnail"]) -> Float[np.ndarray, "height width 3"]:
@@ -81,7 +86,7 @@ class Thumbnail:
             if other is self or theirs.contains(*theirs.project(points[::8, ::8])).any():
                 pixels, depth = theirs.project(points)
                 pixels = np.nan_to_num(pixels)
-                weight = (known & other.sight.sees(pixels, depth)) * inwardness(theirs, pixels)
+                weight = (known & (other.sight.hiddenness(pixels, depth) <= 1)) * inwardness(theirs, pixels)
                 total += weight[..., None] * sampled(other.rgb, pixels, cv2.INTER_LINEAR)
                 weights += weight
         mean = np.where(weights[..., None] > 0, total / np.maximum(weights, 1e-12)[..., None], self.rgb)

@@ -71,7 +71,8 @@ class SourcePhoto:
 def sampled(image: np.ndarray, pixels: Float[np.ndarray, "rows columns 2"], interpolation: int) -> np.ndarray:
     """An image at pixel coordinates that start at its corner."""
     # OpenCV puts the first pixel's centre at zero.
-    return cv2.remap(image, (pixels - 0.5).astype(np.float32), None, interpolation, borderMode=cv2.BORDER_REPLICATE)
+    x, y = ((pixels[..., axis] - 0.5).astype(np.float32, copy=False) for axis in (0, 1))
+    return cv2.remap(image, x, y, interpolation, borderMode=cv2.BORDER_REPLICATE)
 
 
 def original_of(reconstruction: Reconstruction, index: int) -> Original | None:

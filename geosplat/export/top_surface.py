@@ -25,8 +25,8 @@ _TOP_SHARE = 0.4
 """The surface lies where this share of a cell's weight is above it, so a few floating Gaussians do not raise it."""
 _LAYER_CELLS = 4.0
 """Heights within this many cell sizes of that level are averaged. A greater step is an edge."""
-_LEAST_WEIGHT = 0.05
-"""Of that of a typical Gaussian at its centre."""
+_LEAST_WEIGHT = 0.3
+"""Of a typical Gaussian's at its centre. Less would let a surface spread beyond its last Gaussians."""
 _MEDIAN_CELLS = 5
 
 # The columns of the table of footprints. Lengths are in cells, and heights in the map's unit.
@@ -63,11 +63,12 @@ class TopSurface:
             cells_from_scene = pixels_from_scene / self._cell_px
             spreads = cells_from_scene @ covariances(gaussians) @ cells_from_scene.T
             table[rows, _WEIGHT:_RED] = _footprints(spreads, gaussians.opacities[:, 0].sigmoid().numpy())
-        table[:, _WEIGHT] /= np.median(table[:, _WEIGHT])
+        origins = reconstruction.origins.numpy()
+        table[:, _WEIGHT] /= np.median(table[origins == origins.min(), _WEIGHT])
         if rgb is not None:
             table[:, _RED:] = rgb
         highest_first = np.argsort(-table[:, _HEIGHT])
-        self._table, self._origins = table[highest_first], reconstruction.origins.numpy()[highest_first]
+        self._table, self._origins = table[highest_first], origins[highest_first]
 
     def blocks(self) -> Iterator[SurfaceBlock]:
         """Those that hold any surface. No value depends on where the blocks are cut."""
@@ -79,8 +80,8 @@ class TopSurface:
                 cell_columns, left, right = self._cells(window.col_off, window.width)
                 near = _reaching(table, _X, left, right)
                 if near.any():
-                    cells = self._in_cells(table[near], origins[near], (left, top, right, bottom))
-                    block = self._resampled(window, *cells, cell_rows - top, cell_columns - left)
+                    heights, evidence, rgb = self._in_cells(table[near], origins[near], (left, top, right, bottom))
+                    block = self._resampled(window, heights, evidence, rgb, cell_rows - top, cell_columns - left)
                     if (block.origins != NO_ORIGIN).any():
                         yield block
 
