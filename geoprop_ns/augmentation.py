@@ -26,6 +26,7 @@ _OPACITY = 0.9
 _BACKGROUND_WINDOW_PX = 5
 _SETBACK = 2.0
 """In parallax. Proposals lie this far behind their surroundings, so that they never veil what was seen."""
+_SETBACK_FADE_PX = 10.0
 _IN_EMPTY_SPACE = 1.0
 """In parallax."""
 _HALVINGS_PX = (45.0, 70.0, 100.0)
@@ -93,7 +94,8 @@ class Augmenter:
         sky = elevations_deg(view.camera, self.relief.ground.normal) > 0
         relief = np.where(view.known, frame.parallax(view.depth) - terrain, np.inf).astype(np.float32)
         farthest = cv2.erode(relief, np.ones((_BACKGROUND_WINDOW_PX, _BACKGROUND_WINDOW_PX)))
-        parallax = terrain + pull_push(farthest[..., None], view.known & ~sky, grip=1.0)[..., 0] - _SETBACK
+        parallax = terrain + pull_push(farthest[..., None], view.known & ~sky, grip=1.0)[..., 0]
+        parallax -= _SETBACK * np.exp(-distance_from(view.known) / _SETBACK_FADE_PX)
         return np.where(sky, frame.far, frame.depth(parallax))
 
     def _hidden(self, points: Float[np.ndarray, "n 3"]) -> Bool[np.ndarray, "n"]:

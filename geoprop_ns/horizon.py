@@ -30,13 +30,15 @@ def elevations_deg(camera: Camera, up: Float[np.ndarray, "3"], stride: int = 1) 
 
 
 def find_sky(view: View, up: Float[np.ndarray, "3"]) -> Bool[np.ndarray, "h w"]:
-    """The bright, smooth pixels above the horizon."""
+    """The bright, smooth regions above the horizon that reach the picture's edge, as a pale wall seldom does."""
     if elevations_deg(view.camera, up, 8).max() < -2:
         return np.zeros(view.rgb.shape[:2], bool)
     grey = cv2.cvtColor(view.rgb, cv2.COLOR_RGB2GRAY).astype(np.float32)
     roughness = cv2.blur(np.abs(grey - cv2.blur(grey, (3, 3))), (3, 3))
     bright = view.rgb[..., 2] > 1.2 * np.median(view.rgb[..., 2][roughness >= np.median(roughness)])
-    return (elevations_deg(view.camera, up) > 0) & (roughness < _FLAT_LEVELS) & bright & view.usable
+    candidates = (elevations_deg(view.camera, up) > 0) & (roughness < _FLAT_LEVELS) & bright & view.usable
+    regions = cv2.connectedComponents(np.pad(candidates, 1, constant_values=True).view(np.uint8))[1]
+    return regions[1:-1, 1:-1] == regions[0, 0]
 
 
 @dataclass(frozen=True, eq=False)

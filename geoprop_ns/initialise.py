@@ -73,8 +73,9 @@ def initialise(
 def _complete(
     view: View, depth: np.ndarray, relief: Relief, prior: DepthPrior | None, always_prior: bool
 ) -> tuple[Surface, bool]:
-    frame, measured = relief.frame(view.camera), np.isfinite(depth)
-    known = np.where(find_sky(view, relief.ground.normal) & ~measured, frame.far, depth)
+    # Smooth gradients match at any depth, so stereo has no say in the sky.
+    frame, sky = relief.frame(view.camera), find_sky(view, relief.ground.normal)
+    known, measured = np.where(sky, frame.far, depth), np.isfinite(depth) & ~sky
     completion = complete_depth(view.rgb, frame, known, prior, samples=relief.samples(frame), always=always_prior)
     return Surface(view, frame, completion.depth, measured), completion.prior_kept
 

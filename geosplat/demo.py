@@ -17,7 +17,7 @@ class Demo:
     output: Path = Path("geosplat-demo")
     """The folder for the photos and the run."""
     method: Literal["geoprop-gs", "crossview-splatter"] = "geoprop-gs"
-    """Train on drone photos, or on street photos and a map tile."""
+    """Train on drone photos, or on street photos and a map tile. The latter fetches its 88 MB encoder if it can."""
     flight: Literal["oblique", "nadir"] = "oblique"
     """Whether the drone circles the town or looks straight down."""
     photos: int = 6
@@ -37,8 +37,9 @@ class Demo:
             with stage("Building and photographing the town"), written_whole(data) as draft:
                 self._photograph(draft, aerial)
         command = [self.method, "--data", str(data.resolve()), "--output-dir", str(self.output.resolve() / "runs")]
-        # The default depth model would be downloaded.
-        command += ["--pipeline.model.monocular", "off"]
+        if aerial:
+            # The default depth model would be downloaded.
+            command += ["--pipeline.model.monocular", "off"]
         raise SystemExit(subprocess.call([sys.executable, "-m", "nerfstudio.scripts.train", *command]))
 
     def _photograph(self, folder: Path, aerial: bool) -> None:
@@ -49,4 +50,4 @@ class Demo:
             flight = synthetic.survey(town, self.flight, size=size, training=self.photos, held_out=3)
             synthetic.write_dataset(town, flight, folder)
         else:
-            synthetic.write_street_scene(town, folder, self.seed)
+            synthetic.write_street_scene(town, folder, self.seed, size, training=3)

@@ -97,23 +97,26 @@ def test_each_pseudo_view_sees_the_earlier_proposals_and_only_they_are_painted()
 
 
 def test_a_depth_model_lifts_what_a_learned_inpainter_draws():
-    capture, cameras = flown("nadir").capture, {}
+    capture, cameras = flown("nadir").capture, []
 
     class Oracle:
         def inpaint(self, rgb, holes, camera):
-            cameras["latest"] = camera
+            cameras.append(camera)
             return np.where(holes[..., None], photograph(town(), camera).rgb / np.float32(255), rgb)
 
     def predict(rgb):
-        camera = next((view.camera for view in capture.views if view.rgb is rgb), None) or cameras["latest"]
+        camera = next((view.camera for view in capture.views if view.rgb is rgb), None) or cameras[-1]
         return 3 / photograph(town(), camera).depth + 0.1
 
-    def height_error(begun):
-        means = of_origin(begun, Origin.INVENTED).means.numpy()
-        return np.median(np.abs(means[:, 2] - surface_height(town(), means[:, :2])))
+    def depth_error(begun):
+        camera = cameras[0]
+        blind = render(start("nadir", augment=False).gaussians, camera).alpha.numpy() == 0
+        return np.abs(render(solid(begun.gaussians), camera).depth.numpy() - photograph(town(), camera).depth)[
+            blind
+        ].mean()
 
     lifted = initialise(capture, prior=DepthPrior("truth", True, predict), always_prior=True, inpainter=Oracle())
-    assert height_error(lifted) < 0.7 * height_error(start("nadir"))
+    assert depth_error(lifted) < 0.7 * depth_error(start("nadir"))
 
 
 def test_masked_pixels_give_no_gaussian():
