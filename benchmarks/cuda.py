@@ -1,4 +1,4 @@
-"""Every GPU check and timing: parity with the CPU back end, both methods end to end, and stock Splatfacto beside them."""
+"""Every GPU check and timing: parity with the CPU, both methods end to end, and stock Splatfacto beside them."""
 
 import sys
 import tempfile

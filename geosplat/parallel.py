@@ -50,7 +50,7 @@ event.register("numba:compile", _CompileNotice())
 
 def worker_count() -> int:
     """The number of threads that kernels use; `NUMBA_NUM_THREADS` sets it."""
-    return numba.config.NUMBA_NUM_THREADS
+    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 
 
 def launch(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -7,13 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from dataparsers.metadata import PhotoMetadata
+from geosplat.descriptors import match_descriptors
 from geosplat.photos import Size, fitted, read_photo
 
 LONG_SIDE_PX = 1600
 _MOST_FEATURES = 5000
 _CELLS_A_SIDE = 8
 _CONTRAST = 0.015
-_RATIO = 0.85
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,11 +24,6 @@ class Features:
     pixels: Float[np.ndarray, "n 2"]
     descriptors: UInt8[np.ndarray, "n 128"]
     rgb: UInt8[np.ndarray, "n 3"]
-
-    def unit_descriptors(self) -> Float[np.ndarray, "n 128"]:
-        """RootSIFT, whose dot products compare histograms."""
-        counts = self.descriptors.astype(np.float32)
-        return np.sqrt(counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
 
 
 def detect_features(photo: PhotoMetadata) -> Features:
@@ -53,16 +48,7 @@ def detect_features(photo: PhotoMetadata) -> Features:
 
 
 def match_features(a: Features, b: Features) -> Int[np.ndarray, "n 2"]:
-    """Mutual nearest neighbours that are clearly nearer than the second."""
-    if min(len(a.pixels), len(b.pixels)) < 2:
-        return np.zeros((0, 2), np.uint32)
-    similarity = a.unit_descriptors() @ b.unit_descriptors().T
-    rows, columns = np.arange(len(similarity)), similarity.argmax(axis=1)
-    best = similarity[rows, columns]
-    keep = best == similarity.max(axis=0)[columns]
-    similarity[rows, columns] = 0
-    keep &= 1 - best < _RATIO**2 * (1 - similarity.max(axis=1))
-    return np.column_stack([rows, columns])[keep].astype(np.uint32)
+    return match_descriptors(a.descriptors, b.descriptors).astype(np.uint32)
 
 
 def _best_of_each_cell(table: np.ndarray, size: Size) -> np.ndarray:

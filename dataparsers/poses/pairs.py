@@ -9,6 +9,7 @@ from scipy.spatial import Delaunay, KDTree
 
 from dataparsers.georeference.anchors import enu_of, origin_among
 from dataparsers.poses.shot import Shot
+from geosplat.descriptors import root_sift
 
 _MOST_FOR_ALL_PAIRS = 10
 _NEAREST = 4
@@ -74,7 +75,7 @@ class Neighbourhood:
 
     def _look(self, shot: Shot) -> Float[np.ndarray, " n"]:
         """VLAD: for each word, the direction in which the photo's descriptors depart from it."""
-        descriptors = shot.features.unit_descriptors()
+        descriptors = root_sift(shot.features.descriptors)
         members = _members(descriptors, self._words)
         departures = _normalised(members @ descriptors - members.sum(axis=1, keepdims=True) * self._words)
         return _normalised(departures.ravel())
@@ -82,7 +83,7 @@ class Neighbourhood:
 
 def _vocabulary(shots: Sequence[Shot]) -> np.ndarray:
     rng, share = np.random.default_rng(0), _SAMPLES // len(shots) + 1
-    samples = np.concatenate([rng.permutation(shot.features.unit_descriptors())[:share] for shot in shots])
+    samples = np.concatenate([rng.permutation(root_sift(shot.features.descriptors))[:share] for shot in shots])
     if len(samples) < _WORDS:
         return np.zeros((1, 128), np.float32)
     words = rng.choice(samples, _WORDS, replace=False)

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 
 from dataparsers.rpc.area import Area, overlap
 from dataparsers.rpc.image import SatelliteImage
+from geosplat.descriptors import match_descriptors
 
 FEWEST_MATCHES = 12
 LEAST_ANGLE_DEG = 1.0
@@ -96,12 +97,7 @@ def partners(own: Features, others: Sequence[Features]) -> list[int]:
 
 def match(a: Features, b: Features) -> Matches | None:
     """Pointing error moves all true matches off their epipolar lines by one distance, which singles them out."""
-    if min(len(a.pixels), len(b.pixels)) < FEWEST_MATCHES:
-        return None
-    nearest = cv2.BFMatcher().knnMatch(a.descriptors, b.descriptors, k=2)
-    distinct = [(best.queryIdx, best.trainIdx) for best, second in nearest if best.distance < 0.8 * second.distance]
-    rows = np.array(distinct, int).reshape(-1, 2)
-    rows = rows[np.bincount(rows[:, 1])[rows[:, 1]] == 1]
+    rows = match_descriptors(a.descriptors, b.descriptors)
     if len(rows) < FEWEST_MATCHES:
         return None
     low, high = (b.image.rpc.project(a.image.rpc.locate(a.pixels[rows[:, 0]], h)) for h in a.image.rpc.heights_m)

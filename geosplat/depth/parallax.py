@@ -17,7 +17,7 @@ from geosplat.geo.plane import Plane
 
 def disparity_from_depth(camera: Camera, depth: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
     with np.errstate(divide="ignore"):
-        return -depth if camera.orthographic else 1 / depth
+        return np.asarray(-depth if camera.orthographic else 1 / depth)
 
 
 def projective_matrix(camera: Camera) -> Float[np.ndarray, "4 4"]:

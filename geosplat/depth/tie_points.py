@@ -10,6 +10,7 @@ from scipy.spatial import KDTree
 
 from geosplat.capture import View
 from geosplat.depth.parallax import projective_matrix
+from geosplat.descriptors import match_descriptors
 
 _FEATURES = 2500
 _NEIGHBOURS = 5
@@ -57,20 +58,12 @@ def _detect(view: View) -> _Features:
     pixels = (np.array([keypoint.pt for keypoint in keypoints]) + 0.5) * np.divide(view.rgb.shape[1::-1], size)
     # OpenCV's threads return keypoints in no fixed order.
     order = np.lexsort((np.array([keypoint.angle for keypoint in keypoints]), *pixels.T))
-    rooted = np.sqrt(descriptors / np.maximum(descriptors.sum(axis=1, keepdims=True), 1))
-    return _Features(view, pixels[order], rooted[order], _MAX_ERROR_PX * shrink)
+    return _Features(view, pixels[order], descriptors[order], _MAX_ERROR_PX * shrink)
 
 
 def _match(a: _Features, b: _Features) -> tuple[np.ndarray, np.ndarray]:
-    if min(len(a.pixels), len(b.pixels)) < 2:
-        return np.zeros((0, 3)), np.zeros((0, 3), np.uint8)
-    similarity = a.descriptors @ b.descriptors.T
-    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
-    first = similarity[rows, best]
-    mutual = first >= similarity.max(axis=0)[best]
-    similarity[rows, best] = 0
-    distinct = mutual & (1 - first < 0.85**2 * (1 - similarity.max(axis=1)))
-    sightings = [(a, a.pixels[distinct]), (b, b.pixels[best[distinct]])]
+    matches = match_descriptors(a.descriptors, b.descriptors)
+    sightings = [(a, a.pixels[matches[:, 0]]), (b, b.pixels[matches[:, 1]])]
 
     equations = []
     for features, pixels in sightings:
