@@ -5,23 +5,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from jaxtyping import Float
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from crossview_ns.alignment.lattice import AZIMUTH_STRIDE, Lattice
 from crossview_ns.alignment.links import Link, find_links
 from crossview_ns.alignment.tile_match import tile_correlation
-from crossview_ns.priors.shots import sample, shots_of
+from crossview_ns.priors.shots import shots_of
 from crossview_ns.priors.sky import SkySegmenter, skies_of
 from crossview_ns.priors.skyline import skyline_mismatch
 from crossview_ns.priors.station import Station, stations_of
 from crossview_ns.priors.terrain import Terrain, terrain_of
-from crossview_ns.priors.tune import T
 from geosplat.capture import Capture, View
 from geosplat.errors import InputError
 
 _SIDE_PX = 518
 _SAMPLES = 1200
 _ROUNDS = 3
+_SKYLINE_WEIGHT, _TILE_WEIGHT = 12.0, 100.0
+"""From scores to log-likelihoods, set on generated towns."""
+_MOST_SKYLINE_MISSED, _LEAST_CORRELATION = 0.18, 0.2
+_MOST_DOUBT = 0.7
+"""As a share of the expected error."""
+_LEAST_SIGNIFICANCE = 1.5
 _LEAST_CHANGE = (1.0, np.radians(1.5))
 """A smaller shift or turn is within the maps' own errors."""
 
@@ -49,7 +54,7 @@ class Correction:
         position = f"moved {self.east_m:+.1f} m east and {self.north_m:+.1f} m north" if moved else "position kept"
         heading = f"turned {self.turn_deg:+.1f}° clockwise" if self.turn_deg else "heading kept"
         if not self.evidence:
-            return f"{', '.join(self.names)}: pose kept, with nothing to check it against."
+            return f"{', '.join(self.names)}: pose kept, since no map or other photo matches well enough to judge it."
         return (
             f"{', '.join(self.names)}: {position} (±{self.position_doubt_m:.1f} m), {heading} "
             f"(±{self.heading_doubt_deg:.1f}°), judged by {' and '.join(self.evidence)}."
@@ -78,7 +83,7 @@ def correct_poses(
     stations = stations_of(shots, skies_of(shots, sky_masks or {}, segmenter), camera_heights_m or {})
     terrain = terrain_of(capture, np.array([station.foot for station in stations]), 2 * _SIDE_PX)
     judgements = [_judge_by_maps(station, terrain, lattice) for station in stations]
-    links = find_links(stations, lattice) if T("links", 1) else []
+    links = find_links(stations, lattice)
     beliefs = _beliefs([lattice.surprise + surprise for surprise, _ in judgements], links, lattice)
     corrections, views = [], {view.name: view for view in capture.views}
     for index, (station, (_, evidence), belief) in enumerate(zip(stations, judgements, beliefs, strict=True)):
@@ -91,26 +96,26 @@ def correct_poses(
 
 
 def _judge_by_maps(station: Station, terrain: Terrain, lattice: Lattice) -> tuple[np.ndarray, tuple[str, ...]]:
-    """The negative log-likelihood of each change. A map counts for less, the worse even its best match is."""
+    """The negative log-likelihood of each change. A map that fits no pose well is ignored."""
     surprise, evidence = np.zeros(len(lattice.changes)), []
     skyline_deg = 360 * np.isfinite(station.skyline.elevation).mean()
     if terrain.measured.any() and station.skyline.clear.any():
         mismatch = skyline_mismatch(station, terrain, lattice.shifts_m, lattice.turn_steps.tolist(), AZIMUTH_STRIDE)
         share = mismatch.T.ravel() / skyline_deg
-        if T("verbose", 0): print("sky", share.min().round(3), np.median(share).round(3))
-        if share.min() < min(0.5 * np.median(share), 0.18):
-            surprise += T("wsky", 12.0) * np.log(share + 0.03)
+        if share.min() < min(0.5 * np.median(share), _MOST_SKYLINE_MISSED):
+            surprise += _SKYLINE_WEIGHT * np.log(share + 0.03)
             evidence.append("the DSM's skyline")
     if terrain.imaged.any():
-        correlation, area_m2 = tile_correlation(station, terrain, lattice)
-        if T("verbose", 0): print("tile", correlation.max().round(2), correlation.std().round(3), round(area_m2))
-        if correlation.max() > T("tilegate", 0.2):
-            surprise += -T("wtile", 80.0) * correlation
+        correlation = tile_correlation(station, terrain, lattice)
+        if correlation.max() > _LEAST_CORRELATION:
+            surprise -= _TILE_WEIGHT * correlation
             evidence.append("the tile")
     return surprise, tuple(evidence)
 
 
-def _beliefs(surprises: Sequence[np.ndarray], links: Sequence[Link], lattice: Lattice) -> list[tuple[np.ndarray, np.ndarray]]:
+def _beliefs(
+    surprises: Sequence[np.ndarray], links: Sequence[Link], lattice: Lattice
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each station, likely changes and their probabilities, by belief propagation over a sample of the lattice."""
     rng, changes, own = np.random.default_rng(0), [], []
     for surprise in surprises:
@@ -149,10 +154,10 @@ def _decide(
     doubts = np.sqrt(np.maximum(np.append(variances, covariance[2, 2]), 0))
     parts = np.append(mean[:2] @ axes, mean[2])
     expected = np.array([lattice.position_error_m, lattice.position_error_m, lattice.heading_error])
-    settled = (doubts < T("settle", 0.7) * expected) & bool(evidence)
+    settled = (doubts < _MOST_DOUBT * expected) & bool(evidence)
     shift = axes @ (parts[:2] * settled[:2])
-    shift *= np.linalg.norm(shift) > max(_LEAST_CHANGE[0], T("z", 1.5) * (doubts[:2] * settled[:2]).max())
-    turn = mean[2] * (settled[2] and abs(mean[2]) > max(_LEAST_CHANGE[1], T("z", 1.5) * doubts[2]))
+    shift *= np.linalg.norm(shift) > max(_LEAST_CHANGE[0], _LEAST_SIGNIFICANCE * (doubts[:2] * settled[:2]).max())
+    turn = mean[2] * (settled[2] and abs(mean[2]) > max(_LEAST_CHANGE[1], _LEAST_SIGNIFICANCE * doubts[2]))
     numbers = (*shift, np.degrees(turn), doubts[1], np.degrees(doubts[2]))
     east_m, north_m, turn_deg, position_doubt_m, heading_doubt_deg = (float(number) + 0.0 for number in numbers)
     return Correction(names, east_m, north_m, turn_deg, position_doubt_m, heading_doubt_deg, evidence)

@@ -1,17 +1,19 @@
 """What matched features say about two stations: the turn between them, and the direction from one to the other."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import least_squares
 
 from crossview_ns.alignment.lattice import Lattice
 from crossview_ns.priors.station import Station
-from crossview_ns.priors.tune import T
-from geosplat.depth.tie_points import _detect as detect_features
+from dataparsers.poses.features import Features, match_features
+from geosplat.depth.tie_points import grey_levels
 
+_FEATURES_PER_PHOTO = 1500
 _NEIGHBOURS = 3
 _FARTHEST_M = 50.0
 _FEWEST_MATCHES = 10
@@ -35,9 +37,13 @@ class Link:
     def surprise(self, first: Float[np.ndarray, "a 3"], second: Float[np.ndarray, "b 3"]) -> Float[np.ndarray, "a b"]:
         """The negative log-likelihood of each pair of changes to the stations."""
         first, second = first.astype(np.float32), second.astype(np.float32)
-        east, north, turn = ((second[:, k] + np.float32(given)) - first[:, k, None] for k, given in enumerate((*self.offset_m, -self.angles[0])))
+        stated = np.array([*self.offset_m, -self.angles[0]], np.float32)
+        east, north, turn = (second + stated).T[:, None] - first.T[..., None]
         bearing = np.float32(self.angles[1]) + first[:, 2, None]
-        aside, ahead = east * np.cos(bearing) - north * np.sin(bearing), east * np.sin(bearing) + north * np.cos(bearing)
+        aside, ahead = (
+            east * np.cos(bearing) - north * np.sin(bearing),
+            east * np.sin(bearing) + north * np.cos(bearing),
+        )
         turn_doubt, bearing_doubt = self.doubt.astype(np.float32)
         astray = (aside**2 + np.minimum(ahead, 0) ** 2) / (0.1 + (ahead * bearing_doubt) ** 2)
         return np.minimum(((turn / turn_doubt) ** 2 + astray) / 2, _MOST_SURPRISE)
@@ -52,39 +58,33 @@ def find_links(stations: Sequence[Station], lattice: Lattice) -> list[Link]:
         for other in np.argsort(row)[1 : _NEIGHBOURS + 1].tolist()
         if row[other] < _FARTHEST_M
     }
-    features = {index: _features(stations[index]) for index in set().union(*pairs)}
+    features = {index: _features(stations[index]) for index in {index for pair in pairs for index in pair}}
     links = []
     for first, second in sorted(pairs):
-        (rays, descriptors), (other_rays, other_descriptors) = features[first], features[second]
-        own, theirs = _matches(descriptors, other_descriptors)
+        (rays, found), (other_rays, other_found) = features[first], features[second]
+        own, theirs = match_features(found, other_found).T
         thin = slice(None, None, len(own) // _MOST_MATCHES + 1)
         offset = positions[second] - positions[first]
         tolerance = 1.0 / stations[first].shots[0].view.camera.fx
-        if found := _relative_pose(rays[own[thin]], other_rays[theirs[thin]], offset, tolerance, lattice):
-            links.append(Link(first, second, offset[:2], *found))
+        if pose := _relative_pose(rays[own[thin]], other_rays[theirs[thin]], offset, tolerance, lattice):
+            links.append(Link(first, second, offset[:2], *pose))
     return links
 
 
-def _features(station: Station) -> tuple[np.ndarray, np.ndarray]:
-    """Directions and descriptors. Clouds drift, so the sky has none."""
-    rays, descriptors = [], []
+def _features(station: Station) -> tuple[np.ndarray, Features]:
+    """The features of all its photos, and their directions. Clouds drift, so the sky has none."""
+    sift = cv2.SIFT.create(_FEATURES_PER_PHOTO, 3, 0.02, 10, 1.6, cv2.CV_8U, True)
+    rays, descriptors = [np.zeros((0, 3))], [np.zeros((0, 128), np.uint8)]
     for shot, sky in zip(station.shots, station.skies, strict=True):
-        found = detect_features(replace(shot.view, mask=shot.view.usable & ~sky))
-        rays.append(shot.view.camera.directions(found.pixels))
-        descriptors.append(found.descriptors)
-    return np.concatenate(rays), np.concatenate(descriptors)
-
-
-def _matches(own: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if min(len(own), len(theirs)) < 2:
-        return np.zeros(0, int), np.zeros(0, int)
-    similarity = own @ theirs.T
-    rows, best = np.arange(len(similarity)), similarity.argmax(axis=1)
-    first = similarity[rows, best]
-    mutual = first >= similarity.max(axis=0)[best]
-    similarity[rows, best] = 0
-    distinct = mutual & (1 - first < 0.85**2 * (1 - similarity.max(axis=1)))
-    return rows[distinct], best[distinct]
+        points, found = sift.detectAndCompute(grey_levels(shot.view), (shot.view.usable & ~sky).view(np.uint8))
+        if points:
+            table = np.array([(*point.pt, point.angle) for point in points])
+            order = np.lexsort(table.T)  # OpenCV's threads return them in no fixed order.
+            rays.append(shot.view.camera.directions(table[order, :2] + 0.5))
+            descriptors.append(found[order])
+    count = sum(map(len, rays))
+    features = Features((0, 0), np.zeros((count, 2)), np.concatenate(descriptors), np.zeros((count, 3), np.uint8))
+    return np.concatenate(rays), features
 
 
 def _errors(rays: np.ndarray, others: np.ndarray, turn: float, travel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +96,9 @@ def _errors(rays: np.ndarray, others: np.ndarray, turn: float, travel: np.ndarra
 
 
 def _travel(bearing: np.ndarray, climb: np.ndarray) -> np.ndarray:
-    return np.stack([np.sin(bearing) * np.cos(climb), np.cos(bearing) * np.cos(climb), np.sin(climb) + 0 * bearing], axis=-1)
+    return np.stack(
+        [np.sin(bearing) * np.cos(climb), np.cos(bearing) * np.cos(climb), np.sin(climb) + 0 * bearing], axis=-1
+    )
 
 
 def _relative_pose(
@@ -112,7 +114,7 @@ def _relative_pose(
     for row, turn in enumerate(turns):
         errors, in_front = _errors(*narrow, turn, travel)
         votes[row] = (np.maximum(1 - (errors / (tolerance + 0.004)) ** 2, 0) * in_front).sum(axis=1)
-    row, column = np.unravel_index(votes.argmax(), votes.shape)
+    row, column = divmod(int(votes.argmax()), len(bearings))
 
     def residuals(angles: np.ndarray) -> np.ndarray:
         errors = _errors(rays, others, angles[0], _travel(angles[1], angles[2]))[0]

@@ -9,15 +9,17 @@ from crossview_ns.priors.lanes import ground_view
 from crossview_ns.priors.shots import sample
 from crossview_ns.priors.station import Station
 from crossview_ns.priors.terrain import Terrain
-from crossview_ns.priors.tune import T
 
 _SUPERSAMPLING = 3
 _DARKEST = 0.04
+_REACH_HEIGHTS = 9.0
+_BAND_M = (0.2, 0.6)
+_FULL_CONTRAST = 0.05
 
 
-def tile_correlation(station: Station, terrain: Terrain, lattice: Lattice) -> tuple[Float[np.ndarray, " changes"], float]:
-    """The correlation of detail at each change, and the area in square metres that it rests on."""
-    step_m, reach_m = lattice.step_m, T("reach", 9.0) * station.height_m
+def tile_correlation(station: Station, terrain: Terrain, lattice: Lattice) -> Float[np.ndarray, " changes"]:
+    """The correlation of detail at each change."""
+    step_m, reach_m = lattice.step_m, _REACH_HEIGHTS * station.height_m
     radius = int(reach_m / step_m)
     fine = square_of_offsets(_SUPERSAMPLING * radius + 1, step_m / _SUPERSAMPLING)
     rgb, seen = ground_view(station, fine, 518)
@@ -27,7 +29,7 @@ def tile_correlation(station: Station, terrain: Terrain, lattice: Lattice) -> tu
     distance = np.linalg.norm(square_of_offsets(radius, step_m), axis=-1) / reach_m
     weight = ((share > 0.99) * np.maximum(1 - distance**2, 0) ** 2).astype(np.float32)
     if not weight.any():
-        return np.zeros(len(lattice.changes)), 0.0
+        return np.zeros(len(lattice.changes))
     own = _detail(rgb, share > 0.99, step_m) * weight[..., None]
 
     pixels = terrain.pixels(square_of_offsets(radius + lattice.steps, step_m) + station.position[:2])
@@ -39,18 +41,20 @@ def tile_correlation(station: Station, terrain: Terrain, lattice: Lattice) -> tu
         matrix = cv2.getRotationMatrix2D((radius, radius), -turn, 1)
         product = cv2.matchTemplate(tile, cv2.warpAffine(own, matrix, size), cv2.TM_CCORR)
         norm = cv2.matchTemplate(power, cv2.warpAffine(weight, matrix, size), cv2.TM_CCORR)
-        scores.append(product / np.sqrt((np.maximum(norm, 0) + 0.02 * weight.sum()) * (own_power + 0.02 * weight.sum())))
-    return np.ravel(scores), float(weight.sum() * step_m**2)
+        scores.append(
+            product / np.sqrt((np.maximum(norm, 0) + 0.02 * weight.sum()) * (own_power + 0.02 * weight.sum()))
+        )
+    return np.ravel(scores)
 
 
 def _detail(rgb: np.ndarray, valid: np.ndarray, pixel_m: float) -> np.ndarray:
     """Local contrast in brightness and hue, limited so that no shadow outvotes the rest."""
     red, green, blue = cv2.split(np.log(rgb + np.float32(_DARKEST)))
-    channels = np.dstack([(red + green + blue) / 3, (red - green) * T("chroma", 2.0), ((red + green) / 2 - blue) * T("chroma", 2.0)])
+    channels = np.dstack([(red + green + blue) / 3, (red - green) * 2, ((red + green) / 2 - blue) * 2])
     mask = valid.astype(np.float32)[..., None]
 
     def mean(sigma_m: float) -> np.ndarray:
         total = cv2.GaussianBlur(np.dstack([channels * mask, mask]), (0, 0), sigma_m / pixel_m)
         return total[..., :3] / (total[..., 3:] + 1e-6)
 
-    return np.tanh((mean(0.2) - mean(T("hp", 0.6))) * T("sat", 20.0)) * mask
+    return np.tanh((mean(_BAND_M[0]) - mean(_BAND_M[1])) / _FULL_CONTRAST) * mask

@@ -17,19 +17,18 @@ from crossview_ns.priors import quaternions
 from crossview_ns.priors.model import PANORAMA_ELEVATION, PhotoPrior, PixelResiduals, Priors, Residuals, TilePrior
 from geosplat.camera import Camera
 from geosplat.gaussians import SH_DC, Gaussians, Origin
-from crossview_ns.priors.tune import T
 
-_PHOTO_SIGMA = 0.55
-_TERRAIN_SIGMA = 0.65
-"""Standard deviations, in spacings between neighbours."""
-_THICKNESS = T("thick", 0.3)
+_SIGMA = 0.65
+"""The standard deviation of a disc, in spacings between neighbours."""
+_RENDERER_BLUR_PX = 0.27
+"""Taken off a photo's discs, since renderers widen every splat."""
+_THICKNESS = 0.3
 """Across the surface, as a share of the lesser standard deviation within it."""
-_MOST_STRETCH = T("stretch", 20.0)
-_LONGEST_M = 0.5
+_MOST_STRETCH = 20.0
+_LONGEST_LYING_M, _LONGEST_STANDING_M = 0.5, 4.0
 _TERRAIN_OPACITY = 0.98
 _WALL_DROP_PX = 2.0
 """The step between neighbouring heights, in sizes of a tile pixel, from which a wall closes the gap."""
-_WALL_SPACING_PX = 2.0
 _MOST_WALL_GAUSSIANS_PER_PIXEL = 2
 """On average over the tile. Noisy predicted heights get coarser walls, and not millions of them."""
 
@@ -104,12 +103,12 @@ def _photo_gaussians(
     with torch.no_grad():
         # Inverse depth is linear across a plane. These are the steps over that plane from one patch to the next.
         recession = -_gentle_slopes(nearness)[rows, columns] * depth * focal
-        recession *= (T("stretch", 20.0) / recession.norm(dim=-1, keepdim=True)).clamp_max(1)
+        recession *= (_MOST_STRETCH / recession.norm(dim=-1, keepdim=True)).clamp_max(1)
         steps = torch.eye(3, device=rays.device)[:2] + recession[..., None] * rays[:, None]
         orientation, half_axes = quaternions.spanning(*(steps * (focal[0] / focal)[:, None]).unbind(1))
-    sigmas = half_axes * ((_TERRAIN_SIGMA * side - T("ps", 0.22)) * depth / focal[0])
+    sigmas = half_axes * ((_SIGMA * side - _RENDERER_BLUR_PX) * depth / focal[0])
     # Projection is linearised, so a long Gaussian that passes near a camera would veil its whole picture.
-    longest_m = torch.where(recession[:, 1:].abs() > recession[:, :1].abs(), T("lg", _LONGEST_M), T("lw", 2.5))
+    longest_m = torch.where(recession[:, 1:].abs() > recession[:, :1].abs(), _LONGEST_LYING_M, _LONGEST_STANDING_M)
     sigmas = torch.minimum(sigmas, torch.maximum(sigmas[:, 1:], longest_m * units_per_m))
     gaussians = _discs(
         (rays * depth) @ quaternions.to_matrix(turn).T + position,
@@ -147,7 +146,7 @@ def _surface_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals)
     gaussians = _discs(
         _tile_points(camera, pixels, height.flatten()),
         orientation,
-        half_axes * (_TERRAIN_SIGMA / camera.fx),
+        half_axes * (_SIGMA / camera.fx),
         height.new_full((len(pixels),), _TERRAIN_OPACITY),
         tile.rgb.flatten(0, 1),
     )
@@ -162,7 +161,7 @@ def _wall_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) ->
     with torch.no_grad():
         rows, columns = torch.nonzero(drop * camera.fx > _WALL_DROP_PX, as_tuple=True)
         drop_px = drop[rows, columns] * camera.fx
-        spacing_px = (drop_px.sum() / (_MOST_WALL_GAUSSIANS_PER_PIXEL * height.numel())).clamp_min(T("wsp", 1.0))
+        spacing_px = (drop_px.sum() / (_MOST_WALL_GAUSSIANS_PER_PIXEL * height.numel())).clamp_min(1.0)
         counts = (drop_px / spacing_px).ceil().long()
         stack = torch.repeat_interleave(counts)
         level = torch.arange(len(stack), device=stack.device) - (counts.cumsum(0) - counts)[stack]
@@ -178,7 +177,7 @@ def _wall_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) ->
     gaussians = _discs(
         means,
         orientation,
-        torch.stack([torch.full_like(spacing, T("ww", 1.0) / camera.fx), spacing], dim=-1) * _TERRAIN_SIGMA,
+        torch.stack([torch.full_like(spacing, 0.8 / camera.fx), spacing], dim=-1) * _SIGMA,
         torch.full_like(spacing, _TERRAIN_OPACITY),
         _wall_colours(tile, means.detach(), tile.wall_rgb[rows, columns]),
     )
@@ -196,11 +195,11 @@ def _wall_colours(tile: TilePrior, points: Tensor, plain: Tensor) -> Tensor:
         seen = functional.grid_sample(panorama[None], grid[None, None], align_corners=False)[0, :, 0].T
         better = (seen[:, 3] > 0.5) & (distance < nearest)
         best, nearest = torch.where(better[:, None], seen, best), torch.where(better, distance, nearest)
-    return plain + T("wp", 0.8) * (best[:, :3] - best[:, 3:] * plain)
+    return plain + best[:, :3] - best[:, 3:] * plain
 
 
 def _discs(means: Tensor, orientation: Tensor, sigmas: Tensor, opacity: Tensor, rgb: Tensor) -> Gaussians:
-    sigmas = torch.cat([sigmas, T("thick", 0.3) * sigmas.amin(dim=-1, keepdim=True)], dim=-1)
+    sigmas = torch.cat([sigmas, _THICKNESS * sigmas.amin(dim=-1, keepdim=True)], dim=-1)
     rest = means.new_zeros(len(means), 0, 3)
     return Gaussians(means, sigmas.log(), orientation, opacity.logit()[:, None], (rgb - 0.5) / SH_DC, rest)
 

@@ -13,12 +13,13 @@ from crossview_ns.priors.model import PANORAMA_ELEVATION
 from crossview_ns.priors.shots import cylinder
 from crossview_ns.priors.station import Station
 from crossview_ns.priors.terrain import Terrain
-from crossview_ns.priors.tune import T
 from geosplat.filling import pull_push
 from geosplat.gaussians import SH_DC, Gaussians
 from geosplat.maps.warp import Weighted, weighted
 
 _DOME_GAUSSIANS = 1500
+_GAINS = (0.7, 1.5)
+"""Shadows differ between the tile and the photos, so a free regression would flatten the tile."""
 
 
 def from_above(terrain: Terrain, sights: Sequence[Sight], weights: Sequence[np.ndarray]) -> Weighted:
@@ -41,7 +42,7 @@ def spread(total: Weighted, sigma_px: float) -> Float[np.ndarray, "h w c"]:
     """The local mean of what `from_above` gathered, continued to where nothing fell."""
     total = cv2.GaussianBlur(total, (0, 0), sigma_px)
     weight = total[..., -1]
-    return pull_push(total[..., :-1] / np.maximum(weight[..., None], 1e-9), np.minimum(weight * 4, 1), T("grip", 1.0))
+    return pull_push(total[..., :-1] / np.maximum(weight[..., None], 1e-9), np.minimum(weight * 4, 1), 1.0)
 
 
 def wall_panorama(station: Station, sights: Sequence[Sight], columns: int) -> Float[np.ndarray, "4 rows columns"]:
@@ -61,7 +62,7 @@ def matched_tile(terrain: Terrain, street_colours: Weighted) -> Float[np.ndarray
     if shared.sum() * terrain.pixel_m**2 > 10:
         ours, theirs = street_colours[shared, :3] / street_colours[shared, 3:], rgb[shared]
         grey = theirs.mean(axis=1)
-        gain = np.clip(np.cov(ours.mean(axis=1), grey)[0, 1] / (grey.var() + 1e-6), T("gain", 0.5), 1.5)
+        gain = np.clip(np.cov(ours.mean(axis=1), grey)[0, 1] / (grey.var() + 1e-6), *_GAINS)
         rgb = (rgb - theirs.mean(axis=0)) * np.float32(gain) + ours.mean(axis=0)
     return pull_push(rgb.clip(0, 1), terrain.imaged)
 
@@ -76,8 +77,8 @@ def dome(sights: Sequence[Sight], radius: float) -> Gaussians:
     up = 1 - 2 * (np.arange(_DOME_GAUSSIANS) + 0.5) / _DOME_GAUSSIANS
     turn = np.arange(_DOME_GAUSSIANS) * np.pi * (3 - np.sqrt(5))
     directions = np.column_stack([np.sqrt(1 - up**2) * np.sin(turn), np.sqrt(1 - up**2) * np.cos(turn), up])
-    members = usable & (sky | (sine < T("domelow", 0.05)) | ~sky.any())
-    if T("domeall", 0): members = usable
+    members = usable & (sky | (sine < 0.05) | ~sky.any())
+    members = members if members.any() else np.ones_like(members)
     bins = np.rint(sine[members] * 20).astype(int) + 20
     counts = np.bincount(bins, minlength=41)
     seen = np.flatnonzero(counts)

@@ -13,13 +13,14 @@ from crossview_ns.priors.obstacles import stand_up
 from crossview_ns.priors.shots import Shot, sample
 from crossview_ns.priors.station import Station
 from crossview_ns.priors.terrain import Terrain
-from crossview_ns.priors.tune import T
 
 SKY_M = 1500.0
 GUESSED, MAPPED, MATCHED, CERTAIN = 0.2, 0.6, 0.8, 0.9
 """Confidences."""
-_OVERHANG = 0.08
+_OVERHANG = 0.15
 """How far a building may stick out of its outline in the DSM, in radians."""
+_MAPPED_SMOOTHING, _GUESSED_SMOOTHING = (0.06, 0.012), (0.2, 0.02)
+"""The step in log depth that smoothing spares, and its reach in radians."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +53,9 @@ def cast_sights(stations: Sequence[Station], terrain: Terrain, stereo: bool) -> 
         mapped_m = np.where(profiles.measured, RANGES_M, 0).max(axis=1) if profiles.measured[:, 0].all() else 0
         beyond = Facades(np.maximum(facades.range_m, mapped_m), facades.matched & (facades.range_m > mapped_m))
         horizon = Horizon(profiles.top)
-        sights += [_sight(shot, sky, horizon, beyond, terrain) for shot, sky in zip(station.shots, station.skies, strict=True)]
+        sights += [
+            _sight(shot, sky, horizon, beyond, terrain) for shot, sky in zip(station.shots, station.skies, strict=True)
+        ]
     return sights
 
 
@@ -66,18 +69,28 @@ def _sight(shot: Shot, sky: np.ndarray, horizon: Horizon, beyond: Facades, terra
     street = hit & (points[..., 2] - sample(terrain.street, pixels) < 0.15) & ~sky
     standing = hit & ~street
     if standing.any():
-        gap, nearest = cv2.distanceTransformWithLabels((~standing).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
-        distance = np.where(~hit & (gap < T("overhang", _OVERHANG) * camera.fx), distance[standing][nearest - 1], distance)
+        gap, nearest = cv2.distanceTransformWithLabels(
+            (~standing).view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+        )
+        distance = np.where(~hit & (gap < _OVERHANG * camera.fx), distance[standing][nearest - 1], distance)
     # Tabulated walls are staircases, which would open into slits from the side.
-    smooth = cv2.bilateralFilter(np.log(distance), -1, T("bil", 0.06), max(T("bils", 0.012) * camera.fx, 1))
+    depth_step, angle = _MAPPED_SMOOTHING if terrain.measured.any() else _GUESSED_SMOOTHING
+    smooth = cv2.bilateralFilter(np.log(distance), -1, depth_step, max(angle * camera.fx, 1))
     distance = np.where(street, distance, np.exp(smooth))
-    obstacle = np.zeros_like(sky)
-    if T("obst", 1):
-        distance, obstacle = stand_up(shot, distance, street, sky, terrain, pixels)
+    distance, obstacle = stand_up(shot, distance, street, sky, terrain, pixels)
     street &= ~obstacle
     depth = np.where(sky, SKY_M / np.hypot(shot.reach, shot.rays[..., 2]), distance / shot.reach)
     measured = ~hit & ~sky & ~obstacle & beyond.matched[shot.azimuth]
     # The farther the street, the likelier that something stands in front of it.
     level = np.clip(-3 * shot.slope, GUESSED, MAPPED)
     confidence = np.select([sky, obstacle, street, hit, measured], [CERTAIN, GUESSED, level, MAPPED, MATCHED], GUESSED)
-    return Sight(shot, sky, street, obstacle, standing & ~sky & ~obstacle, depth.astype(np.float32), confidence.astype(np.float32), measured)
+    return Sight(
+        shot,
+        sky,
+        street,
+        obstacle,
+        standing & ~sky & ~obstacle,
+        depth.astype(np.float32),
+        confidence.astype(np.float32),
+        measured,
+    )

@@ -15,7 +15,6 @@ from scipy.ndimage import median_filter
 from crossview_ns.priors.casting import FAR_M
 from crossview_ns.priors.shots import AZIMUTHS, cylinder
 from crossview_ns.priors.station import Station
-from crossview_ns.priors.tune import T
 from geosplat.parallel import serial
 
 _COLUMNS = AZIMUTHS // 2
@@ -26,6 +25,10 @@ _BASELINES_M = (0.5, 60.0)
 _TYPICAL_HEIGHT_M = 12.0
 """Above the camera."""
 _HEIGHTS_M = [5.0, 7.0, 10.0, 14.0, 19.0, 26.0, 36.0]
+_CHANCE_DIFFERENCE = 0.8
+"""Between unrelated pixels, on a scale up to 1. What no partner sees costs as much."""
+_GUESS_WEIGHT, _SLIDE_COST, _JUMP_COST = 0.15, 0.04, 2.5
+_LEAST_EVIDENCE = 0.25
 _UNSEEN, _SOLID, _SKY = 0, 1, 2
 
 
@@ -37,14 +40,14 @@ class Facades:
 
 
 def find_facades(stations: Sequence[Station], stereo: bool, typical_height_m: float | None) -> list[Facades]:
+    """Unless it is given, the typical height is the one that suits the matches best."""
     costs = _match_columns(stations) if stereo and len(stations) > 1 else [None] * len(stations)
     slopes = [_skyline_slopes(station) for station in stations]
     if typical_height_m is None:
-        heights_m = _HEIGHTS_M if any(cost is not None for cost in costs) else [T("H", _TYPICAL_HEIGHT_M)]
+        heights_m = _HEIGHTS_M if any(cost is not None for cost in costs) else [_TYPICAL_HEIGHT_M]
     else:
         heights_m = [typical_height_m]
     trials = [[_best_ranges(*pair, height_m) for pair in zip(costs, slopes, strict=True)] for height_m in heights_m]
-    if T("verbose", 0): print([round(sum(cost for _, cost in trial)) for trial in trials])
     return [facades for facades, _ in min(trials, key=lambda trial: sum(cost for _, cost in trial))]
 
 
@@ -64,11 +67,11 @@ def _best_ranges(cost: np.ndarray | None, slopes: np.ndarray, height_m: float) -
     doubt = np.log(_RANGES_M / guess[::2, None]).astype(np.float32) ** 2
     # Going a little more than once round ties the end to the start.
     lap = np.arange(-_COLUMNS // 8, _COLUMNS + _COLUMNS // 8) % _COLUMNS
-    total = cost + np.float32(T("prior", 0.15)) * doubt * cost.any(axis=1, keepdims=True).clip(0.01)
-    path = _cheapest_path(total[lap], T("slide", 0.03), T("jump", 1.5))[_COLUMNS // 8 : -_COLUMNS // 8]
+    total = cost + np.float32(_GUESS_WEIGHT) * doubt * cost.any(axis=1, keepdims=True).clip(0.01)
+    path = _cheapest_path(total[lap], _SLIDE_COST, _JUMP_COST)[_COLUMNS // 8 : -_COLUMNS // 8]
     evidence = cv2.blur(cost[np.arange(_COLUMNS), path][None], (15, 1))[0]
     ranges = np.exp(_smoothed(np.log(_RANGES_M[path])))
-    facades = Facades(ranges.repeat(2).astype(np.float32), (evidence < -T("ev", 0.25)).repeat(2))
+    facades = Facades(ranges.repeat(2).astype(np.float32), (evidence < -_LEAST_EVIDENCE).repeat(2))
     return facades, float(total[np.arange(_COLUMNS), path].sum())
 
 
@@ -79,14 +82,15 @@ def _smoothed(log_range: np.ndarray) -> np.ndarray:
 
 def _match_columns(stations: Sequence[Station]) -> list[np.ndarray | None]:
     """For each station with a partner, the cost of each range in each column. Agreement makes it negative."""
-    panoramas, costs = [_panorama(station) for station in stations], []
+    panoramas = [_panorama(station) for station in stations]
+    costs: list[np.ndarray | None] = []
     for station, panorama in zip(stations, panoramas, strict=True):
         offsets = np.array([station.position - other.position for other in stations])
         baselines = np.linalg.norm(offsets, axis=1)
         partners = [k for k in np.argsort(baselines) if _BASELINES_M[0] < baselines[k] < _BASELINES_M[1]][:_PARTNERS]
         cost = np.zeros((_COLUMNS, len(_RANGES_M)), np.float32)
         for k in partners:
-            _add_column_costs(panorama, panoramas[k], offsets[k], station.height_m, _RANGES_M, T("neutral", 0.8), cost)
+            _add_column_costs(panorama, panoramas[k], offsets[k], station.height_m, _RANGES_M, cost)
         costs.append(cost / np.float32(np.sqrt(len(partners))) if partners else None)
     return costs
 
@@ -98,13 +102,13 @@ def _panorama(station: Station) -> Float[np.ndarray, "columns rows 5"]:
     red, green, blue = cv2.split(cv2.GaussianBlur(rgb, (0, 0), 0.8))
     grey = (red + green + blue) / 3
     labels = np.where(seen, np.where(sky, _SKY, _SOLID), _UNSEEN)
-    features = [grey * T("fg", 4.0), np.gradient(grey, axis=1) * T("fd", 12.0), (red - green) * 4, (blue - green) * 4, labels]
+    features = [grey * 4.0, np.gradient(grey, axis=1) * 12.0, (red - green) * 4, (blue - green) * 4, labels]
     return np.dstack(features).astype(np.float32)
 
 
 @serial
 def _add_column_costs(
-    own: np.ndarray, other: np.ndarray, offset: np.ndarray, height_m: float, ranges: np.ndarray, neutral: float, cost: np.ndarray
+    own: np.ndarray, other: np.ndarray, offset: np.ndarray, height_m: float, ranges: np.ndarray, cost: np.ndarray
 ) -> None:
     columns, rows, _ = own.shape
     for column in range(columns):
@@ -134,11 +138,11 @@ def _add_column_costs(
                     difference = np.float32(0)
                     for channel in range(4):
                         difference += abs(own[column, row, channel] - other[there, theirs, channel])
-                    total += min(difference, 1.0) - neutral
+                    total += np.minimum(difference, 1.0) - _CHANCE_DIFFERENCE
                 elif label == _SOLID and their_label == _SKY:
                     total += 1.0
                 elif label == _SKY and their_label == _SKY:
-                    total -= neutral
+                    total -= _CHANCE_DIFFERENCE
             cost[column, index] += total / (count + 4)
 
 

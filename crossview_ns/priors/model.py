@@ -4,7 +4,7 @@ Everything is in the capture's scene frame, with z up.
 """
 
 from dataclasses import dataclass, fields, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from jaxtyping import Bool, Float, UInt8
@@ -78,7 +78,8 @@ class Priors:
 
 def _moved(record: _Record, device: torch.device | str) -> _Record:
     values = {field.name: getattr(record, field.name) for field in fields(record)}
-    return replace(record, **{name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)})
+    moved: dict[str, Any] = {name: value.to(device) for name, value in values.items() if isinstance(value, Tensor)}
+    return replace(record, **moved)
 
 
 @dataclass(frozen=True, eq=False)

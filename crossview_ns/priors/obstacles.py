@@ -6,7 +6,6 @@ from jaxtyping import Bool, Float
 
 from crossview_ns.priors.shots import Shot, sample
 from crossview_ns.priors.terrain import Terrain
-from crossview_ns.priors.tune import T
 
 _HUE_GAP = 0.12
 """How far a colour's hue must lie from the tile's for it not to be ground."""
@@ -30,7 +29,7 @@ def stand_up(
         return distance_m, raised
     hue = _hue(shot.view.rgb / np.float32(255))
     offset = hue - np.median(hue[street][::16], axis=0)
-    foreign = np.hypot(offset[..., 0], offset[..., 1]) > T("hg", _HUE_GAP)
+    foreign = np.hypot(offset[..., 0], offset[..., 1]) > _HUE_GAP
     mapped = _hue(sample(terrain.rgb, tile_pixels))
     mapped -= np.median(mapped[street][::16], axis=0)
     foreign &= ~sky & ((offset * mapped) @ np.ones(2, np.float32) < 0.2 * (offset**2) @ np.ones(2, np.float32))
@@ -44,7 +43,7 @@ def stand_up(
         box = np.s_[top : top + height, left : left + width]
         own = labels[box] == label
         grounded = (own & street[box] & (shot.slope[box] < _FOOT_SLOPE)).any()
-        if area < _LEAST_AREA * street.size or not grounded or shot.slope[box][own].max() < T("oh", 0.0):
+        if area < _LEAST_AREA * street.size or not grounded or shot.slope[box][own].max() < 0:
             continue
         outline = np.zeros(own.shape, np.uint8)
         cv2.fillConvexPoly(outline, cv2.convexHull(cv2.findNonZero(own.view(np.uint8))), (1,))

@@ -9,7 +9,6 @@ import numpy as np
 from crossview_ns.priors.casting import FAR_M
 from crossview_ns.priors.depth import GUESSED, MATCHED, Sight
 from crossview_ns.priors.shots import shrunk
-from crossview_ns.priors.tune import T
 from geosplat.camera import Camera
 from geosplat.depth.calibration import calibrate
 from geosplat.depth.monocular import DepthPrior
@@ -23,6 +22,8 @@ _NEAREST_M = 4.0
 _STEREO_SIDE_PX = 160
 _BASELINES_M = (0.3, 15.0)
 """Over more, a street changes its look too much for square windows to match."""
+_MOST_LOG_CHANGE = 0.7
+"""A match this far from the columns' depth is more often a repeated window than a surface."""
 _TRUSTED = 0.5
 """The confidence from which a depth serves to calibrate a monocular network."""
 _LEAST_CORRELATION = 0.8
@@ -50,12 +51,14 @@ def with_stereo(sights: Sequence[Sight]) -> list[Sight]:
     if not len(paired):
         return refined
     views = [replace(sights[k].shot.view, mask=sights[k].shot.view.usable & ~sights[k].sky) for k in paired]
-    for index, depth in zip(paired, measure_depth([shrunk(view, T("sside", _STEREO_SIDE_PX)) for view in views], _STREET), strict=True):
+    for index, depth in zip(
+        paired, measure_depth([shrunk(view, _STEREO_SIDE_PX) for view in views], _STREET), strict=True
+    ):
         sight = sights[index]
         depth = cv2.resize(depth, sight.sky.shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
         ratio = np.log(depth / sight.depth_m)
         agrees = np.abs(ratio) < 0.1
-        taken = (np.abs(ratio) < T("srange", 0.7)) & ~sight.sky & ~sight.street & ~sight.mapped
+        taken = (np.abs(ratio) < _MOST_LOG_CHANGE) & ~sight.sky & ~sight.street & ~sight.mapped
         change = np.where(taken, ratio, 0).astype(np.float32)
         change = np.where(sight.sky | sight.street | sight.mapped, 0, cv2.medianBlur(change, 5))
         measured = (agrees | (taken & (np.abs(change - ratio) < 0.1))) & ~sight.sky

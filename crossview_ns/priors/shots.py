@@ -86,9 +86,11 @@ def bearings(count: int = AZIMUTHS) -> Float[np.ndarray, "count 2"]:
 
 def cylinder(slopes: Float[np.ndarray, " rows"], columns: int) -> Float[np.ndarray, "rows columns 3"]:
     """The directions with these slopes, all round the compass."""
-    return np.dstack([np.broadcast_to(bearings(columns), (len(slopes), columns, 2)), slopes[:, None].repeat(columns, 1)])
+    return np.dstack(
+        [np.broadcast_to(bearings(columns), (len(slopes), columns, 2)), slopes[:, None].repeat(columns, 1)]
+    )
 
 
 def sample(image: np.ndarray, pixels: Float[np.ndarray, "rows columns 2"]) -> np.ndarray:
     """Interpolate an image linearly at pixel coordinates. Its border continues outward."""
-    return cv2.remap(image, (pixels - 0.5).astype(np.float32), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[arg-type]
+    return cv2.remap(image, (pixels - 0.5).astype(np.float32), None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]

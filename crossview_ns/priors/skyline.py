@@ -50,7 +50,9 @@ def skyline_mismatch(
     pixels = terrain.pixels(station.position[:2] + shifts_m)
     eyes = np.column_stack([pixels, sample(terrain.street, pixels[None])[0] + station.height_m]).astype(np.float64)
     steps = bearings()[::stride][needed].astype(np.float64) * (1, -1)
-    predicted = np.arctan(_steepest(terrain.top, eyes, steps, _NEAREST_M / terrain.pixel_m) / np.float32(terrain.pixel_m))
+    predicted = np.arctan(
+        _steepest(terrain.top, eyes, steps, _NEAREST_M / terrain.pixel_m) / np.float32(terrain.pixel_m)
+    )
     error = predicted[:, lookup.reshape(len(turns), -1)] - elevation[seen].astype(np.float32)
     error = np.where(clear[seen], error, np.minimum(error, 0)) / np.float32(_TOLERANCE)
     return np.log1p(np.minimum(error**2, 40)).sum(axis=-1) * (stride * 360 / AZIMUTHS / np.log1p(40))

@@ -46,7 +46,7 @@ class Station:
                 pixels = cv2.merge([np.where(inside, u / depth, 0), np.where(inside, v / depth, 0)])
             inside &= sample(shot.view.usable.view(np.uint8), pixels) > 0
             sky |= inside & (sample(mask.view(np.uint8), pixels) > 0)
-            pixels *= np.array([small.camera.width / camera.width, small.camera.height / camera.height], np.float32)
+            pixels = pixels * np.array([small.camera.width / camera.width, small.camera.height / camera.height], np.float32)
             cv2.copyTo(sample(small.rgb / np.float32(255), pixels), inside.view(np.uint8), rgb)
             seen |= inside
         return rgb, sky, seen
@@ -60,7 +60,9 @@ class Station:
         row = np.where(solid.any(axis=0), len(elevations) - 1 - solid[::-1].argmax(axis=0), 0)
         clear = (sky & (np.arange(len(elevations))[:, None] > row)).any(axis=0)
         judged = seen[: len(elevations) // 8].any(axis=0) | solid.any(axis=0)
-        return Skyline(np.where(judged, elevations[row] + np.radians(0.125), np.nan).repeat(2), (clear & judged).repeat(2))
+        return Skyline(
+            np.where(judged, elevations[row] + np.radians(0.125), np.nan).repeat(2), (clear & judged).repeat(2)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,0 @@
-OVER: dict = {}
-
-
-def T(name, default):
-    return OVER.get(name, default)
