@@ -78,9 +78,13 @@ def _label_terms(prediction: Prediction, labels: Labels, weights: LossWeights) -
         depth = predicted_depth(photo, residuals.photos[index])
         if target.depth is not None:
             # The paper divides by the shared scale, which would leave a street's far end to outweigh all else.
-            error = depth.log() - target.depth.where(target.depth < far, torch.nan).log()
+            truth = target.depth.where(target.depth < far, torch.nan).log()
+            errors = torch.stack([_like(prediction.log_depth[index], depth), depth.log()]) - truth
             confidence = _like(output.photos.confidence[index], depth)
-            terms.setdefault("depth", []).append(confidence_weighted(error, confidence, weights.confidence_alpha))
+            terms.setdefault("depth", []).append(confidence_weighted(errors, confidence, weights.confidence_alpha))
+        else:
+            drift = (depth / photo.depth).log().abs()
+            terms.setdefault("prior_depth", []).append((photo.confidence * drift).mean())
         sky = photo.sky if target.sky is None else target.sky
         if sky.any():
             columns, rows = photo.patches[:, :2].long().unbind(-1)

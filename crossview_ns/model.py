@@ -87,8 +87,10 @@ class CrossViewModel(SplatModel):
         super().load_state_dict(state)
 
     def view_outputs(self, camera: Camera, crop: OrientedBox | None = None) -> dict[str, Tensor]:
-        """Adds each branch alone, before the same backdrop."""
+        """Adds each branch alone, before the same backdrop. The viewer has switches for that instead."""
         outputs = super().view_outputs(camera, crop)
+        if self.in_viewer:
+            return outputs
         gaussians, parts = self.gaussians(), self.labels.get_buffer("parts")
         inside = True if crop is None else crop.within(gaussians.means)
         for name, hidden in BRANCHES.items():

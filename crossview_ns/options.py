@@ -38,8 +38,10 @@ class SplatterOptions:
 class LossWeights:
     """The weight of each loss; 0 turns it off. The paper does not give its own."""
 
-    depth: float = 0.05
+    depth: float = 0.1
     """Confidence-weighted depth of the input photos, where true depth is given."""
+    prior_depth: float = 0.3
+    """Where it is not: the departure from the priors' depth, as far as they are confident. The paper has no priors."""
     camera: float = 0.05
     """Position, orientation and focal length of the input photos."""
     consistency: float = 0.01
@@ -48,7 +50,7 @@ class LossWeights:
     """Squared error of the ground Gaussians in an input photo."""
     perceptual: float = 0.02
     """LPIPS, on a random crop of each photo that the ground or the combined colour loss compares."""
-    height: float = 0.05
+    height: float = 0.1
     """Confidence-weighted height of the tile, where true heights are given."""
     satellite_colour: float = 0.25
     """Squared error of the tile's Gaussians in input photos and in those between them, sky aside."""
@@ -56,7 +58,7 @@ class LossWeights:
     """Squared error of all Gaussians in a photo, which is not an input if the scene has others."""
     orthographic: float = 0.25
     """Squared error of all Gaussians, seen from above, against the tile."""
-    sky_depth: float = 0.01
+    sky_depth: float = 0.05
     """How far the sky falls short of being far away."""
     sky_opacity: float = 0.01
     """How far the sky falls short of being opaque."""

@@ -1,5 +1,6 @@
 """One forward pass: the network's outputs become residuals over the priors, and those become Gaussians."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from crossview_ns import poses
-from crossview_ns.inputs import HEIGHT_UNIT_M, SceneInput
+from crossview_ns.inputs import HEIGHT_UNIT_M, TYPICAL_DEPTH_M, SceneInput
 from crossview_ns.network.model import PHOTO_EXTRAS, SHAPE_CHANNELS, TILE_EXTRAS, CrossViewNetwork, NetworkOutput
 from crossview_ns.precision import reduced_precision
 from crossview_ns.priors import Assembly, PixelResiduals, Residuals, assemble
@@ -19,6 +20,7 @@ _MOST_LOG_DEPTH = 5.0
 """Soft bounds on the residuals. A few huge Gaussians would make every render slow."""
 _OPACITY_GAIN = 4.0
 """Opacities start near 1, where a logit must move far to matter."""
+_TRUST_GAIN = 2.0
 _POSE_UNIT = 0.1
 
 
@@ -29,6 +31,8 @@ class Prediction:
     pose_offsets: Float[Tensor, "photos 7"]
     """Where the camera head would put each camera. The residuals go a learned share of the way."""
     applied_offsets: Float[Tensor, "photos 7"]
+    log_depth: Float[Tensor, "photos height width"]
+    """The depth head's own estimate, in scene units. Here too the residuals go a learned share of the way."""
     residuals: Residuals
     assembly: Assembly
 
@@ -47,10 +51,14 @@ def predict(network: CrossViewNetwork, scene: SceneInput, bfloat16: bool = True)
     offsets = poses.offsets(scene.poses, output.poses) if absolute else _POSE_UNIT * output.poses[:, :7]
     applied = network.pose_trust * offsets
 
-    forget, attributes = output.photos.attributes[:, 0], output.photos.attributes[:, PHOTO_EXTRAS:]
-    depth = _scaled_depth(scene, output) if absolute else output.photos.geometry
-    # The first hint is the prior's log depth. Where its edges are wrong, this removes them exactly.
-    depth = _bounded(depth - forget * scene.photos.hints[:, 0], _MOST_LOG_DEPTH)
+    trust, attributes = output.photos.attributes[:, 0], output.photos.attributes[:, PHOTO_EXTRAS:]
+    prior, confidence, sky = _prior_depth(scene, output.photos.geometry)
+    estimate = output.photos.geometry + math.log(TYPICAL_DEPTH_M * scene.priors.units_per_m)
+    share = (_TRUST_GAIN * trust).tanh()
+    if absolute:
+        estimate = estimate - _weighted_median((estimate - prior).detach(), (confidence + 1e-3) * (1 - sky))
+        share = share + 1 - confidence
+    depth = _bounded(share * (1 - sky) * (estimate - prior), _MOST_LOG_DEPTH)
     photos = tuple(_changes(one[None], rest) for one, rest in zip(depth, attributes, strict=True))
 
     tile = walls = PixelResiduals()
@@ -61,7 +69,7 @@ def predict(network: CrossViewNetwork, scene: SceneInput, bfloat16: bool = True)
         tile = _changes(height, output.tile.attributes[0, TILE_EXTRAS:])
         walls = PixelResiduals(None, _bounded(scales, _MOST_LOG_SCALE), None, _OPACITY_GAIN * opacity, colour)
     residuals = Residuals(photos, tile, walls, applied[:, :3], applied[:, 3:6] * scene.scale, applied[:, 6])
-    return Prediction(scene, output, offsets, applied, residuals, assemble(scene.priors, residuals))
+    return Prediction(scene, output, offsets, applied, estimate, residuals, assemble(scene.priors, residuals))
 
 
 def _changes(geometry: Tensor, attributes: Tensor) -> PixelResiduals:
@@ -74,16 +82,13 @@ def _bounded(values: Tensor, limit: float) -> Tensor:
     return limit * (values / limit).tanh()
 
 
-def _scaled_depth(scene: SceneInput, output: NetworkOutput) -> Float[Tensor, "photos height width"]:
-    """The log ratio of VGGT's depth to doubtful priors. The confident ones set its scale."""
-    estimate = output.photos.geometry
-    layers = [
-        torch.stack([photo.depth.log(), photo.confidence, photo.sky.float()])[None] for photo in scene.priors.photos
-    ]
-    resized = [interpolate(one, estimate.shape[1:], mode="nearest-exact") for one in layers]
-    prior, confidence, sky = torch.cat(resized).unbind(dim=1)
-    ratio = estimate - prior
-    ordered, order = ratio.detach().flatten().sort()
-    weights = ((confidence + 1e-3) * (1 - sky)).flatten()[order].cumsum(0)
-    median = ordered[torch.searchsorted(weights, weights[-1] / 2)]
-    return (ratio - median) * (1 - confidence) * (1 - sky)
+def _prior_depth(scene: SceneInput, like: Float[Tensor, "photos height width"]) -> tuple[Tensor, ...]:
+    """The priors' log depth, confidence and sky, on the heads' pixels."""
+    layers = [torch.stack([one.depth.log(), one.confidence, one.sky.float()])[None] for one in scene.priors.photos]
+    return torch.cat([interpolate(one, like.shape[1:], mode="nearest-exact") for one in layers]).unbind(dim=1)
+
+
+def _weighted_median(values: Tensor, weights: Tensor) -> Float[Tensor, ""]:
+    ordered, order = values.flatten().sort()
+    totals = weights.flatten()[order].cumsum(0)
+    return ordered[torch.searchsorted(totals, totals[-1] / 2)]

@@ -1,10 +1,12 @@
 """The method as a library: load it once, then turn any number of scenes into splats."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from crossview_ns.alignment import correct_poses
 from crossview_ns.inputs import SceneInput, scene_input
 from crossview_ns.network import sizes, weights
 from crossview_ns.network.encoder import Encoder
@@ -17,6 +19,7 @@ from crossview_ns.priors.sky import load_sky_segmenter
 from geosplat.depth.monocular import load_depth_prior
 from geosplat.export import Reconstruction
 from geosplat.pretrained import load_named_or_default
+from geosplat.progress import say
 from geosplat.render import usable_device
 from geosplat.street_scene import StreetScene
 
@@ -46,7 +49,13 @@ class Splatter:
         return Reconstruction(assembly.combined, assembly.origins, scene.capture.frame, views=scene.capture.views)
 
     def aligned(self, scene: StreetScene) -> StreetScene:
-        return scene
+        """The scene with its training photos' positions and headings corrected. Each decision is reported."""
+        if not self.options.correct_poses:
+            return scene
+        capture, corrections = correct_poses(scene.capture, scene.camera_heights_m, segmenter=self._segmenter)
+        for correction in corrections:
+            say(str(correction))
+        return replace(scene, capture=capture)
 
     def priors(self, scene: StreetScene, photo_side_px: int | None = None, tile_side_px: int | None = None) -> Priors:
         return estimate_priors(

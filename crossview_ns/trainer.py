@@ -18,7 +18,7 @@ from geosplat.host.trainer import SplatTrainer
 from geosplat.progress import say
 
 WEIGHTS_FILE = "weights.safetensors"
-ONE_SCENE_STEPS = 100
+ONE_SCENE_STEPS = 60
 MANY_SCENES_STEPS = 3000
 _VIEWER_BAKE_INTERVAL_S = 10.0
 
@@ -31,7 +31,7 @@ class CrossViewTrainerConfig(SplatTrainerConfig):
     pipeline: CrossViewPipelineConfig = field(default_factory=CrossViewPipelineConfig)
     """The scenes and the network."""
     max_num_iterations: int | None = None  # type: ignore[assignment]
-    """Steps in all, counting those of a resumed run. By default 100 on one scene, and 3000 on many."""
+    """Steps in all, counting those of a resumed run. By default 60 on one scene, and 3000 on many."""
 
     steps_per_photo: Suppress[int] = 0
     mixed_precision: Suppress[bool] = False

@@ -34,8 +34,8 @@ class Aggregator(nn.Module):
         # The first variant marks the first photo, which is the origin.
         self.camera_token = nn.Parameter(1e-6 * torch.randn(1, 2, 1, width))
         self.register_token = nn.Parameter(1e-6 * torch.randn(1, 2, SPECIAL_TOKENS - 1, width))
-        self.frame_blocks = nn.ModuleList(Block(width, heads, qk_norm=True) for _ in range(size.rounds))
-        self.global_blocks = nn.ModuleList(Block(width, heads, qk_norm=True) for _ in range(size.rounds))
+        self.frame_blocks = nn.ModuleList(Block(width, heads, qk_norm=True, gain=0.1) for _ in range(size.rounds))
+        self.global_blocks = nn.ModuleList(Block(width, heads, qk_norm=True, gain=0.1) for _ in range(size.rounds))
         self.tile_token = nn.Parameter(1e-6 * torch.randn(1, SPECIAL_TOKENS, width))
         self.photos_read_tile = nn.ModuleList(CrossAttention(width, heads) for _ in range(size.exchanges))
         self.tile_reads_photos = nn.ModuleList(CrossAttention(width, heads) for _ in range(size.exchanges))

@@ -37,6 +37,10 @@ class DenseHead(nn.Module):
             nn.Conv2d(half, hidden, 3, padding=1), nn.ReLU(), nn.Conv2d(hidden, outputs, 1)
         )
         self.input_merger = nn.Sequential(nn.Conv2d(3, half, kernel, padding="same"), nn.ReLU()) if image_skip else None
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d):
+                # PyTorch's default shrinks the signal at every layer, which a short training cannot afford.
+                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         self.hint_merger = zeroed(nn.Conv2d(hints, half, 1))
 
     def forward(

@@ -1,11 +1,11 @@
 """The whole trainable network: encoded images and hints from the priors go in, and corrections come out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, pixel_shuffle
 
 from crossview_ns.network.aggregator import Aggregated, Aggregator
 from crossview_ns.network.camera_head import CameraHead
@@ -18,7 +18,8 @@ HINTS = 8
 SHAPE_CHANNELS = 7
 """Scales, rotation and opacity. A Gaussian's harmonics follow them."""
 PHOTO_EXTRAS, TILE_EXTRAS = 1, 7
-"""Channels before those: how much of a photo's prior depth to forget, and the walls' scales, opacity and colour."""
+"""Channels before those: the trust in a photo's estimated depth, and the walls' scales, opacity and colour."""
+_PROBE_GAIN = 0.1
 _BACKBONE = ("aggregator.", "camera_head.", "depth_head.", "gaussian_param_head.")
 _ADDED_TO_BACKBONE = ("aggregator.tile_", "aggregator.photos_read_tile.", ".hint_merger.")
 
@@ -36,7 +37,7 @@ class Images:
 @dataclass(frozen=True, eq=False)
 class DenseOutput:
     geometry: Float[Tensor, "images height width"]
-    """Log depth for photos, and height for the tile."""
+    """Log depth for photos, and the correction to the tile's height."""
     confidence: Float[Tensor, "images height width"]
     """Above 1."""
     attributes: Float[Tensor, "images attributes height width"]
@@ -70,6 +71,7 @@ class CrossViewNetwork(nn.Module):
         attributes = SHAPE_CHANNELS + 3 * (size.sh_degree + 1) ** 2
         self.photo_attributes = zeroed(nn.Conv2d(size.gaussian_channels, PHOTO_EXTRAS + attributes, 1))
         self.tile_attributes = zeroed(nn.Conv2d(size.gaussian_channels, TILE_EXTRAS + attributes, 1))
+        self.depth_probe = zeroed(nn.Conv2d(size.encoder_width, 4, 1))
         self.pose_trust = nn.Parameter(torch.zeros(7))
         """How far a camera's turn, shift and zoom move from GPS and compass toward the camera head's."""
         for head in (self.depth_head, self.height_head):
@@ -91,9 +93,13 @@ class CrossViewNetwork(nn.Module):
         tokens = self.aggregate(photos, tile, places_on_tile)
         with torch.autocast(photos.rgb.device.type, enabled=False):
             poses = self.camera_head(tokens.photos[-1])
+        ground = _dense(photos, tokens.photos, self.depth_head, self.gaussian_param_head, self.photo_attributes)
+        # Depth is nearly linear in DINOv2's features, and this short way to them learns in the first steps.
+        coarse = pixel_shuffle(self.depth_probe(_PROBE_GAIN * photos.patches.permute(0, 3, 1, 2).float()).float(), 2)
+        depth = ground.geometry + interpolate(coarse, ground.geometry.shape[1:], mode="bilinear")[:, 0]
         return NetworkOutput(
             poses,
-            _dense(photos, tokens.photos, self.depth_head, self.gaussian_param_head, self.photo_attributes),
+            replace(ground, geometry=depth),
             tile and _dense(tile, tokens.tile, self.height_head, self.tile_gaussian_head, self.tile_attributes),
         )
 

@@ -43,7 +43,7 @@ class NetworkSize:
     output_px_per_patch: int = PATCH_PX
     """The resolution of the dense heads."""
     absolute_geometry: bool = True
-    """Whether the depth and camera heads state whole depths and poses, as VGGT's do, or corrections to the priors."""
+    """Whether the heads give whole poses and depth up to scale, as VGGT's do, or pose corrections and metric depth."""
 
 
 VGGT = NetworkSize()
