@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, smooth_l1_loss
 
 from crossview_ns import poses
 from crossview_ns.inputs import HEIGHT_UNIT_M
@@ -22,6 +22,8 @@ from geosplat.render import render
 
 _FAR_M = 300.0
 """Sky that lies beyond this is far enough, and a true depth beyond it is no label."""
+_POSE_TOLERANCE = 0.05
+"""Below this the camera loss is quadratic, or its gradient would drown the colours' in the shared layers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +72,7 @@ def _label_terms(prediction: Prediction, labels: Labels, weights: LossWeights) -
     true_poses = poses.encode([target.camera for target in labels.inputs], priors.photos[0].camera, scene.scale)
     true_offsets = poses.offsets(scene.poses, true_poses.to(scene.poses))
     estimates = torch.stack([prediction.pose_offsets, prediction.applied_offsets])
-    terms = {"camera": [(estimates - true_offsets).abs().sum(dim=-1).mean()]}
+    terms = {"camera": [smooth_l1_loss(estimates, true_offsets.expand_as(estimates), beta=_POSE_TOLERANCE)]}
 
     opacities = prediction.assembly.ground.opacities[:, 0].sigmoid()
     start = 0
@@ -83,7 +85,7 @@ def _label_terms(prediction: Prediction, labels: Labels, weights: LossWeights) -
             confidence = _like(output.photos.confidence[index], depth)
             terms.setdefault("depth", []).append(confidence_weighted(errors, confidence, weights.confidence_alpha))
         else:
-            drift = (depth / photo.depth).log().abs()
+            drift = (depth / photo.depth).log().square()
             terms.setdefault("prior_depth", []).append((photo.confidence * drift).mean())
         sky = photo.sky if target.sky is None else target.sky
         if sky.any():

@@ -40,9 +40,9 @@ class LossWeights:
 
     depth: float = 0.1
     """Confidence-weighted depth of the input photos, where true depth is given."""
-    prior_depth: float = 0.3
+    prior_depth: float = 1.0
     """Where it is not: the departure from the priors' depth, as far as they are confident. The paper has no priors."""
-    camera: float = 0.05
+    camera: float = 0.2
     """Position, orientation and focal length of the input photos."""
     consistency: float = 0.01
     """Agreement of the ground Gaussians' rendered depth with the predicted depth."""

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from multiprocessing.connection import wait
 from pathlib import Path
 
 import torch
@@ -50,7 +51,7 @@ def gathered(machine: MachineConfig, follow: Callable[[int], None]) -> Iterator[
             for helper in helpers:
                 helper.join(_FAREWELL_S)
         except RuntimeError as error:
-            if any(helper.join(1) or helper.exitcode for helper in helpers):
+            if helpers and wait([helper.sentinel for helper in helpers], timeout=1):
                 raise GeosplatError("Another process of this run has stopped. Its message is above.") from error
             raise
         finally:

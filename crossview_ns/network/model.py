@@ -1,6 +1,7 @@
 """The whole trainable network: encoded images and hints from the priors go in, and corrections come out."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import torch
 from jaxtyping import Float
@@ -75,7 +76,7 @@ class CrossViewNetwork(nn.Module):
         self.pose_trust = nn.Parameter(torch.zeros(7))
         """How far a camera's turn, shift and zoom move from GPS and compass toward the camera head's."""
         for head in (self.depth_head, self.height_head):
-            zeroed(head.scratch["output_conv2"][-1])
+            zeroed(cast(nn.Conv2d, head.get_submodule("scratch.output_conv2.2")))
 
     @staticmethod
     def is_backbone(name: str) -> bool:
@@ -97,11 +98,10 @@ class CrossViewNetwork(nn.Module):
         # Depth is nearly linear in DINOv2's features, and this short way to them learns in the first steps.
         coarse = pixel_shuffle(self.depth_probe(_PROBE_GAIN * photos.patches.permute(0, 3, 1, 2).float()).float(), 2)
         depth = ground.geometry + interpolate(coarse, ground.geometry.shape[1:], mode="bilinear")[:, 0]
-        return NetworkOutput(
-            poses,
-            replace(ground, geometry=depth),
-            tile and _dense(tile, tokens.tile, self.height_head, self.tile_gaussian_head, self.tile_attributes),
-        )
+        terrain = None
+        if tile is not None:
+            terrain = _dense(tile, tokens.tile, self.height_head, self.tile_gaussian_head, self.tile_attributes)
+        return NetworkOutput(poses, replace(ground, geometry=depth), terrain)
 
 
 def _dense(

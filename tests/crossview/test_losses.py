@@ -73,7 +73,7 @@ def test_without_true_depth_the_priors_hold_the_prediction(kit):
     example = first_example(model, replace(kit.scene(), labels={}))
     assert terms(model, example)["prior_depth"] == 0
     model.network.photo_attributes.bias.data[0] = 1
-    assert terms(model, example)["prior_depth"] > 0.01
+    assert terms(model, example)["prior_depth"] > 0.001
 
 
 def test_confidence_is_best_at_alpha_over_the_error_and_ignores_unknowns():

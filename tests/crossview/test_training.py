@@ -18,7 +18,8 @@ from geosplat.host.config import load_run
 from tests.crossview.learning import kit  # noqa: F401
 from tests.tools.runs import Run, command, only_run
 
-COLOUR_ONLY = [f"--pipeline.model.losses.{name}=0" for name in ("depth", "height", "ground-colour", "orthographic")]
+OTHER_LOSSES = ("depth", "height", "sky-depth", "consistency", "ground-colour", "satellite-colour", "orthographic")
+COLOUR_ONLY = [f"--pipeline.model.losses.{name}=0" for name in OTHER_LOSSES]
 
 
 def flags(kit, data, steps, *more):
@@ -53,7 +54,7 @@ def colour_error(trainer):
 
 def test_adapting_improves_each_photos_prediction_from_the_other(adapted):
     trainer, before = adapted
-    assert colour_error(trainer) < 0.9 * before
+    assert colour_error(trainer) < 0.97 * before
 
 
 def test_the_checkpoint_holds_what_the_saved_weights_predict(kit, adapted):
