@@ -21,7 +21,7 @@ from geosplat.errors import InputError
 _SIDE_PX = 518
 _SAMPLES = 1200
 _ROUNDS = 3
-_SKYLINE_WEIGHT, _TILE_WEIGHT = 12.0, 100.0
+_SKYLINE_WEIGHT, _TILE_WEIGHT = 18.0, 100.0
 """From scores to log-likelihoods, set on generated towns."""
 _MOST_SKYLINE_MISSED, _LEAST_CORRELATION = 0.18, 0.2
 _MOST_DOUBT = 0.7
@@ -108,7 +108,8 @@ def _judge_by_maps(station: Station, terrain: Terrain, lattice: Lattice) -> tupl
     if terrain.imaged.any():
         correlation = tile_correlation(station, terrain, lattice)
         if correlation.max() > _LEAST_CORRELATION:
-            surprise -= _TILE_WEIGHT * correlation
+            # Shadows move between the tile and the photos, so the tile must not outvote a skyline that fits.
+            surprise -= _TILE_WEIGHT * (0.2 if evidence else 1.0) * correlation
             evidence.append("the tile")
     return surprise, tuple(evidence)
 

@@ -46,7 +46,9 @@ class Station:
                 pixels = cv2.merge([np.where(inside, u / depth, 0), np.where(inside, v / depth, 0)])
             inside &= sample(shot.view.usable.view(np.uint8), pixels) > 0
             sky |= inside & (sample(mask.view(np.uint8), pixels) > 0)
-            pixels = pixels * np.array([small.camera.width / camera.width, small.camera.height / camera.height], np.float32)
+            pixels = pixels * np.array(
+                [small.camera.width / camera.width, small.camera.height / camera.height], np.float32
+            )
             cv2.copyTo(sample(small.rgb / np.float32(255), pixels), inside.view(np.uint8), rgb)
             seen |= inside
         return rgb, sky, seen
