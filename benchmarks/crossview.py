@@ -13,14 +13,14 @@ import numpy as np
 import torch
 import tyro
 
-from crossview_ns.options import SplatterOptions
+from crossview_ns.options import UNTRAINED, SplatterOptions
 from crossview_ns.splatter import Splatter
 from dataparsers.street import read_street_scene
 from geosplat import metrics
 from geosplat.render import render
 
 
-def main(folder: tyro.conf.Positional[Path], weights: str | None = None) -> None:
+def main(folder: tyro.conf.Positional[Path], weights: str = UNTRAINED) -> None:
     splatter = Splatter(SplatterOptions(weights))
     for use_dsm in (False, True):
         scene = read_street_scene(folder, use_dsm=use_dsm)

@@ -21,7 +21,7 @@ from crossview_ns.examples import ManyScenes
 from crossview_ns.inputs import SceneInput
 from crossview_ns.learner import Learner
 from crossview_ns.network.model import CrossViewNetwork
-from crossview_ns.options import ExampleOptions, LossWeights, SplatterOptions
+from crossview_ns.options import UNTRAINED, ExampleOptions, LossWeights, SplatterOptions
 from crossview_ns.parts import BRANCHES, Part
 from crossview_ns.prediction import predict
 from crossview_ns.splatter import Splatter
@@ -74,7 +74,7 @@ def train(learner: Learner, steps: int) -> None:
 
 
 def main(
-    test: tyro.conf.Positional[Path], weights: str | None = None, ablate_on: Path | None = None, steps: int = 300
+    test: tyro.conf.Positional[Path], weights: str = UNTRAINED, ablate_on: Path | None = None, steps: int = 300
 ) -> None:
     """With `ablate_on`, each row starts untrained and takes `steps` steps on those scenes."""
     torch.manual_seed(0)

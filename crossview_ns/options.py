@@ -11,9 +11,9 @@ UNTRAINED = "none"
 class SplatterOptions:
     """The network, and the priors that it corrects."""
 
-    weights: str | None = None
+    weights: str = UNTRAINED
     """A weights.safetensors that ns-train saved; VGGT-1B or AnySplat by hub name or file, which selects the paper's
-    size; or "none" for the small network untrained. By default, the small network's shipped weights."""
+    size; or "none" for the small network untrained, which gives the priors' scene."""
     encoder: str | None = None
     """Where DINOv2 is, as a hub name, folder or file. By default, where it was when the weights were trained."""
     depth_model: str | None = None

@@ -23,7 +23,6 @@ from geosplat.progress import say
 from geosplat.render import usable_device
 from geosplat.street_scene import StreetScene
 
-SHIPPED_WEIGHTS = Path(__file__).with_name("towns.safetensors")
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
 
@@ -83,7 +82,7 @@ class Splatter:
 
 def _load(options: SplatterOptions) -> tuple[CrossViewNetwork, Encoder | None, str]:
     """The network, its encoder, and the name by which saved weights can find that again: empty without one."""
-    source = options.weights or (str(SHIPPED_WEIGHTS) if SHIPPED_WEIGHTS.exists() else UNTRAINED)
+    source = options.weights
     if source == UNTRAINED:
         network, trained_with = CrossViewNetwork(sizes.SMALL), DEFAULT_ENCODER
     elif ours := weights.load_weights(Path(source).expanduser()):
@@ -96,10 +95,10 @@ def _load(options: SplatterOptions) -> tuple[CrossViewNetwork, Encoder | None, s
         return network, encoder, _lasting(source)
 
     name = options.encoder or trained_with
-    if options.encoder is None and options.weights in (None, UNTRAINED):
-        without = "Going on without an image encoder or trained weights"
+    if options.encoder is None and source == UNTRAINED:
+        without = "Going on without an image encoder"
         if load_named_or_default(None, name, lambda model: model.fetch(), without) is None:
-            return CrossViewNetwork(sizes.SMALL), None, ""
+            name = ""
     if not name:
         return network, None, ""
     return network, weights.load_encoder(network.size, weights.read_checkpoint(name), name), _lasting(name)
