@@ -12,7 +12,7 @@ from geosplat.export.reconstruction import Reconstruction
 from geosplat.gaussians import Gaussians, Origin
 
 _LEAST_OPACITY = 0.02
-_COARSEST_OVER_TYPICAL = 6.0
+_COARSEST_OVER_TYPICAL = 4.0
 """Gaussians grow with their distance from the cameras, so size tells the site from the horizon and the sky."""
 _NEIGHBOURS = 24
 _SAMPLES = 2000
@@ -26,7 +26,9 @@ def site_box(reconstruction: Reconstruction, with_map: bool) -> Float[np.ndarray
     measured = solid & (origins == Origin.MEASURED)
     resolved = np.zeros(len(means), bool)
     if seen.any():
-        resolved |= seen & (sizes <= _COARSEST_OVER_TYPICAL * np.median(sizes[measured if measured.any() else seen]))
+        # Either may mislead alone: most of what was seen can be sky, and all that was measured can be far away.
+        typical = min(np.median(sizes[kind]) for kind in (seen, measured) if kind.any())
+        resolved |= seen & (sizes <= _COARSEST_OVER_TYPICAL * typical)
     if with_map and mapped.any():
         resolved |= mapped & (sizes <= _COARSEST_OVER_TYPICAL * np.median(sizes[mapped]))
     if not resolved.any():
@@ -66,9 +68,15 @@ def widths(gaussians: Gaussians) -> Float[np.ndarray, "n"]:
     return np.exp(np.maximum(np.minimum(a, b), np.minimum(np.maximum(a, b), c)))
 
 
+def best_known(reconstruction: Reconstruction) -> Bool[np.ndarray, "n"]:
+    """The Gaussians with the best evidence, and as many further kinds as it takes to make a tenth of all."""
+    origins = reconstruction.origins.numpy()
+    return origins <= np.percentile(origins, 10)
+
+
 def typical_spacing(reconstruction: Reconstruction) -> float:
     """The distance between neighbours, seen from above, among the Gaussians with the best evidence."""
-    best = (reconstruction.origins == reconstruction.origins.min()).numpy()
+    best = best_known(reconstruction)
     plan = reconstruction.gaussians.means.numpy()[best, :2]
     least = float(np.median(widths(reconstruction.gaussians)[best]))
     if len(plan) <= _NEIGHBOURS:

@@ -15,12 +15,12 @@ from rasterio.windows import Window
 from geosplat.export.geometry import covariances
 from geosplat.export.raster import NO_ORIGIN, RasterGrid
 from geosplat.export.reconstruction import Reconstruction
-from geosplat.export.selection import typical_spacing
+from geosplat.export.selection import best_known, typical_spacing
 from geosplat.parallel import inline, launch, serial
 
 _BATCH = 200_000
 _REACH_SIGMAS = 2.6
-_MOST_REACH_CELLS = 48.0
+_MOST_REACH_CELLS = 128.0
 _TOP_SHARE = 0.4
 """The surface lies where this share of a cell's weight is above it, so a few floating Gaussians do not raise it."""
 _LAYER_CELLS = 4.0
@@ -63,12 +63,11 @@ class TopSurface:
             cells_from_scene = pixels_from_scene / self._cell_px
             spreads = cells_from_scene @ covariances(gaussians) @ cells_from_scene.T
             table[rows, _WEIGHT:_RED] = _footprints(spreads, gaussians.opacities[:, 0].sigmoid().numpy())
-        origins = reconstruction.origins.numpy()
-        table[:, _WEIGHT] /= np.median(table[origins == origins.min(), _WEIGHT])
+        table[:, _WEIGHT] /= np.median(table[best_known(reconstruction), _WEIGHT])
         if rgb is not None:
             table[:, _RED:] = rgb
         highest_first = np.argsort(-table[:, _HEIGHT])
-        self._table, self._origins = table[highest_first], origins[highest_first]
+        self._table, self._origins = table[highest_first], reconstruction.origins.numpy()[highest_first]
 
     def blocks(self) -> Iterator[SurfaceBlock]:
         """Those that hold any surface. No value depends on where the blocks are cut."""

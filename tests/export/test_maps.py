@@ -257,6 +257,15 @@ def test_a_local_scene_says_so_and_gets_no_location(tmp_path, capsys):
             export(scene, format, tmp_path / name, options)
 
 
+@pytest.mark.parametrize("near", [Origin.MEASURED, Origin.ONE_PHOTO])
+def test_the_sky_stays_off_the_map_if_it_fills_the_photos_or_only_far_things_were_measured(near, tmp_path):
+    sky = in_metres(lattice(900, 20 if near == Origin.MEASURED else 90, 700.0), 4.0, Origin.ONE_PHOTO)
+    skyline = in_metres(lattice(6, 2) + np.array([300, 0, 0]), 1.5)
+    scene = assembled(FRAME, in_metres(lattice(10, 0.5), 0.25, near), sky, skyline)
+    heights = pixels_of(exported(scene, "dsm", tmp_path, include_inferred=True, resolution=0.5))
+    assert max(heights.shape) < 25 and heights.max() < ORIGIN.height_m + 1
+
+
 def test_a_scene_with_no_measured_height_says_what_to_do(tmp_path):
     scene = assembled(FRAME, in_metres(lattice(10, 0.5), 0.25, Origin.ONE_PHOTO))
     for format, name in (("dsm", "dsm.tif"), ("laz", "cloud.laz")):
