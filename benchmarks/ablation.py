@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 import tyro
-from commands import cells, score_pairs, score_run, test_views, train
-from plain_3dgs import best_renders
 
+from benchmarks.commands import cells, score_pairs, score_run, test_views, train
+from benchmarks.plain_3dgs import best_renders
 from geosplat.depth.tie_points import triangulate
 from geosplat.render import usable_device
 from geosplat.scene_folder import Points, read_scene

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import rasterio
 import tyro
-from commands import cells, score_run, train
 
+from benchmarks.commands import cells, score_run, train
 from geosplat.synthetic import generate_town, survey, write_dataset
 
 

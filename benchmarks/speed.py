@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Literal
 
 import tyro
-from commands import Finished, run, train
-from depth_prior import save_random_network
 from PIL import Image
 
+from benchmarks.commands import Finished, run, train
+from benchmarks.depth_prior import save_random_network
 from geosplat import synthetic
 from geosplat.synthetic.geotags import geotags
 

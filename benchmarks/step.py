@@ -16,10 +16,10 @@ from pathlib import Path
 import numpy as np
 import torch
 import tyro
-from commands import run
-from plain_3dgs import gaussians_at
 from plyfile import PlyData, PlyElement
 
+from benchmarks.commands import run
+from benchmarks.plain_3dgs import gaussians_at
 from geoprop_ns.config import geoprop_gs
 from geoprop_ns.model import GeoPropModel, GeoPropModelConfig
 from geosplat.capture import Capture

@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 import tyro
-from commands import cells, run, score_run
-from speed import SEED, flight, show
 
+from benchmarks.commands import cells, run, score_run
+from benchmarks.speed import SEED, flight, show
 from geosplat import synthetic
 from geosplat.render import usable_device
 
