@@ -11,19 +11,24 @@ from benchmarks.speed import SEED, flight, show
 from geosplat import synthetic
 from geosplat.render import usable_device
 
-# Trains as ns-train does, and adds the peak of GPU memory to each line that ends a stage.
+# Trains as ns-train does, and prints the peak of GPU memory after each stage.
 _TRAIN = """
-import atexit, torch
+import atexit, contextlib, torch
 from geosplat import progress
-from nerfstudio.scripts.train import entrypoint
 
 def peak(label):
     print(f"GPU memory, {label}: {torch.cuda.max_memory_reserved() / 1e9:.2f} GB", flush=True)
     torch.cuda.reset_peak_memory_stats()
 
-say = progress.say
-progress.say = lambda line: (say(line), ": done in" in line and peak(line.partition(":")[0]))
+@contextlib.contextmanager
+def measured(title, stage=progress.stage):
+    with stage(title):
+        yield
+    peak(title)
+
+progress.stage = measured
 atexit.register(peak, "training")
+from nerfstudio.scripts.train import entrypoint
 entrypoint()
 """
 

@@ -48,7 +48,8 @@ def best_renders(
     strategy = DefaultStrategy()
     state = strategy.initialize_state(extent)
     photos = [torch.tensor(view.rgb, device=device) / 255 for view in training]
-    background = torch.stack([photo.mean(dim=(0, 1)) for photo in photos]).mean(dim=0)
+    masks = [None if view.mask is None else torch.tensor(view.mask, device=device) for view in training]
+    background = torch.tensor(np.vstack([view.rgb[view.usable] for view in training]).mean(axis=0) / 255)
 
     best, spent, step = (-np.inf, [], 0), 0.0, 0
     while spent < seconds:
@@ -60,7 +61,7 @@ def best_renders(
             info = {"means2d": rendering.centres_px, "gaussian_ids": rendering.gaussian_ids, "radii": None}
             info |= {"width": camera.width, "height": camera.height, "n_cameras": 1}
             strategy.step_pre_backward(parameters, optimisers, state, step, info)
-            photometric_loss(rendering.rgb, photos[step % len(training)]).backward()
+            photometric_loss(rendering.rgb, photos[step % len(training)], mask=masks[step % len(training)]).backward()
             optimisers["means"].param_groups[0]["lr"] = rates["means"] * 0.01 ** min(step / 30_000, 1)
             for optimiser in optimisers.values():
                 optimiser.step()

@@ -56,7 +56,7 @@ def train(data: Path, steps: int, sh_degree: int, scratch: Path) -> tuple[float,
     """The seconds that the method's own trainer takes, and the scene that it prepared."""
     config = copy.deepcopy(geoprop_gs.config)
     config.data, config.output_dir, config.max_num_iterations = data, Path(tempfile.mkdtemp(dir=scratch)), steps
-    config.pipeline.model = FromPointsConfig(sh_degree=sh_degree)
+    config.pipeline.model = FromPointsConfig(sh_degree=sh_degree, sh_degree_interval=0)
     with contextlib.redirect_stdout(io.StringIO()):
         trainer = config.setup()
         trainer.setup()
@@ -93,7 +93,7 @@ def main(data: Path, /, opensplat: Path | None = None, rounds: int = 3) -> None:
         write_for_opensplat(train(data, 1, 0, scratch)[1], scratch)
         trainers = {
             "Ours": lambda steps: train(data, steps, 0, scratch)[0],
-            "Ours, holding harmonics to degree 3": lambda steps: train(data, steps, 3, scratch)[0],
+            "Ours, training harmonics to degree 3": lambda steps: train(data, steps, 3, scratch)[0],
         }
         if opensplat:
             options = [scratch, "--cpu", "--num-downscales", 0, "-o", scratch / "splat.ply", "-n"]

@@ -20,6 +20,7 @@ _GROUND_SLOPE_DEG = 10.0
 _CAMERA_TILT_DEG = 35.0
 """How far a camera with no gimbal, on a kite or a wing, may lean."""
 _USUAL_OVERLAP = 0.7
+_MOST_RANGES = 10
 
 
 def choose_frame(
@@ -46,6 +47,8 @@ def choose_frame(
 
     # Points toward the horizon, and stray ones, must not shrink the rest.
     radius = max(reach(poses[:, :3, 3]).max(), np.percentile(reach(subject), 90))
+    # Nor may a long flight bring the ground near the renderers' near plane, which is at 0.01.
+    radius = min(radius, _MOST_RANGES * np.median(KDTree(poses[:, :3, 3]).query(subject)[0]))
     return SceneFrame(origin, centre, rotation, float(1 / radius)), account
 
 

@@ -51,14 +51,19 @@ class Augmenter:
 
     def propose(self, reliable: Gaussians, cameras: Iterable[Camera]) -> tuple[Gaussians, UInt8[np.ndarray, "n"]]:
         """The proposals, on the device of `reliable`, and their origins. Each camera sees the earlier ones'."""
-        scene, origins = solid(reliable), [np.zeros(0, np.uint8)]
+        # The scene is the first `count` rows. The rest is room to grow into, so that it is seldom copied.
+        scene, count, origins = solid(reliable), len(reliable), [np.zeros(0, np.uint8)]
         for camera in cameras:
-            view = PartialView.of(scene, camera)
-            if view.known.mean() < 0.999:
-                parts = list(self._fill(view))
-                scene = Gaussians.concatenate([scene, *(part.map(lambda x: x.to(reliable.means)) for part, _ in parts)])
-                origins += [origin for _, origin in parts]
-        return scene[len(reliable) :], np.concatenate(origins)
+            view = PartialView.of(scene[:count], camera)
+            for part, origin in self._fill(view) if view.known.mean() < 0.999 else ():
+                if count + len(part) > len(scene):
+                    room = part.map(lambda x: x.to(reliable.means))
+                    scene = Gaussians.concatenate([scene[:count], room, scene[: count // 8]])
+                for name, values in part.attributes().items():
+                    getattr(scene, name)[count : count + len(part)] = values
+                count += len(part)
+                origins.append(origin)
+        return scene[len(reliable) : count], np.concatenate(origins)
 
     def _fill(self, view: PartialView) -> Iterator[tuple[Gaussians, np.ndarray]]:
         depth = self._continued_depth(view)
@@ -91,7 +96,7 @@ class Augmenter:
         """A hole beside a depth edge shows more of the farther side, so the farthest depths nearby are spread."""
         frame = self.relief.frame(view.camera)
         terrain = self.map_fill.terrain_parallax(frame) if self.map_fill else 0.0
-        sky = elevations_deg(view.camera, self.relief.ground.normal) > 0
+        sky = elevations_deg(view.camera, self.relief.up) > 0
         relief = np.where(view.known, frame.parallax(view.depth) - terrain, np.inf).astype(np.float32)
         farthest = cv2.erode(relief, np.ones((_BACKGROUND_WINDOW_PX, _BACKGROUND_WINDOW_PX)))
         parallax = terrain + pull_push(farthest[..., None], view.known & ~sky, grip=1.0)[..., 0]

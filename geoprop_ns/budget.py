@@ -10,6 +10,7 @@ from geosplat import memory
 from geosplat.capture import View
 from geosplat.depth.relief import Relief
 from geosplat.errors import InputError
+from geosplat.render.cpu.backend import MAX_GAUSSIANS
 
 # Measured peaks, beyond what the process holds by the time of this check.
 _BYTES_PER_PIXEL = 25
@@ -26,11 +27,14 @@ def require_memory(views: Sequence[View], relief: Relief, device: torch.device) 
     gaussians = pixels @ (_REPEATED_SHARE + (1 - _REPEATED_SHARE) * _own_shares(views, relief))
     training = _BYTES_PER_GAUSSIAN * gaussians + _BYTES_PER_PIXEL_IN_VIEW * pixels.max()
     for place, needed in ((torch.device("cpu"), training + _BYTES_PER_PIXEL * pixels.sum()), (device, training)):
-        if needed > (free := memory.free_bytes(place)):
+        free = memory.free_bytes(place)
+        if device.type == "cpu":
+            free = min(free, needed * MAX_GAUSSIANS / gaussians)
+        if needed > free:
             side = max(max(view.camera.width, view.camera.height) for view in views) * math.sqrt(0.9 * free / needed)
             raise InputError(
                 f"These {len(views)} photos need about {memory.amount(needed)} of {place.type.upper()} memory, and "
-                f"{memory.amount(free)} is free. End the command with `aerial-data --max-image-size {int(side)}` "
+                f"{memory.amount(free)} can be used. End the command with `aerial-data --max-image-size {int(side)}` "
                 "(or `satellite-data` with that option), or train on fewer photos."
             )
 

@@ -74,7 +74,7 @@ def _complete(
     view: View, depth: np.ndarray, relief: Relief, prior: DepthPrior | None, always_prior: bool
 ) -> tuple[Surface, bool]:
     # Smooth gradients match at any depth, so stereo has no say in the sky.
-    frame, sky = relief.frame(view.camera), find_sky(view, relief.ground.normal)
+    frame, sky = relief.frame(view.camera), find_sky(view, relief.up)
     known, measured = np.where(sky, frame.far, depth), np.isfinite(depth) & ~sky
     completion = complete_depth(view.rgb, frame, known, prior, samples=relief.samples(frame), always=always_prior)
     return Surface(view, frame, completion.depth, measured), completion.prior_kept
@@ -91,6 +91,6 @@ def _propose(
     map_fill = MapFill.register(capture, relief.ground, reliable)
     for account in map_fill.surface.accounts if map_fill else ():
         say(account)
-    backdrop = Backdrop.of(capture.views, relief.ground.normal)
+    backdrop = Backdrop.of(capture.views, relief.up)
     cameras = pseudo_cameras([view.camera for view in capture.views], relief, backdrop.sees_horizon)
     return Augmenter(surfaces, relief, inpainter or Extrapolator(backdrop), map_fill, prior).propose(reliable, cameras)

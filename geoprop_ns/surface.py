@@ -37,7 +37,7 @@ class Surface:
         return camera.unproject(camera.pixel_centres(stride), self.depth[::stride, ::stride])
 
     def may_see(self, points: Float[np.ndarray, "n 3"]) -> bool:
-        """A quick test on a sample of the points. It keeps the cost of large flights linear."""
+        """A quick test on a sample of the points. In a large flight, most photos fail it."""
         pixels, depth = self.view.camera.project(points[:: len(points) // 1000 + 1])
         size = np.array([self.view.camera.width, self.view.camera.height])
         return bool(np.any((depth > 0) & (np.abs(pixels / size - 0.5) < 0.6).all(axis=1)))

@@ -12,6 +12,7 @@ from geosplat.depth.parallax import ParallaxFrame
 from geosplat.depth.tie_points import triangulate
 from geosplat.errors import InputError
 from geosplat.geo.plane import Plane, dominant_plane
+from geosplat.progress import say
 
 _FEWEST_POINTS = 8
 _STEEPEST_GROUND_DEG = 30.0
@@ -25,13 +26,16 @@ class Relief:
     """The dominant plane. It only sets where searches are centred, and what unseen ground tends to."""
     points: Float[np.ndarray, "n 3"]
     typical_depth: float
+    up: Float[np.ndarray, "3"]
+    """Toward the zenith: z in a georeferenced scene, and otherwise the ground's normal."""
 
     @classmethod
     def of(cls, capture: Capture) -> "Relief":
         """From points matched in the training photos. Given points, of unknown origin, serve only if those are few."""
         cameras = [view.camera for view in capture.views]
         points, _ = triangulate(capture.views)
-        if len(points) < 4 * _FEWEST_POINTS:
+        if len(points) < 4 * _FEWEST_POINTS and len(capture.points):
+            say(f"The photos gave only {len(points)} tie points, so the input's own points place the ground.")
             points = np.concatenate([points, capture.points])
         depths = np.concatenate([_seen(camera, points)[1] for camera in cameras])
         if len(points) < _FEWEST_POINTS or len(depths) < _FEWEST_POINTS:
@@ -48,7 +52,8 @@ class Relief:
         # A wall may hold more points than the ground; but a stock parser's z need not be up.
         found = flat if flat and free and flat[1].sum() > 0.3 * free[1].sum() else free
         ground = found[0] if found else Plane(np.median(points, axis=0), np.array([0.0, 0.0, 1.0]))
-        return cls(ground, _without_strays(points), typical_depth)
+        up = np.array([0.0, 0.0, 1.0]) if capture.frame.origin else ground.normal
+        return cls(ground, _without_strays(points), typical_depth, up)
 
     def frame(self, camera: Camera) -> ParallaxFrame:
         return ParallaxFrame.over(self.ground, camera, self.typical_depth, _FAR * self.typical_depth)

@@ -8,12 +8,14 @@ import numpy as np
 from jaxtyping import Float, UInt8
 from scipy.spatial import KDTree
 
+from geosplat.camera import Camera
 from geosplat.capture import View
 from geosplat.depth.parallax import projective_matrix
 from geosplat.descriptors import match_descriptors
 
 _FEATURES = 2500
 _NEIGHBOURS = 5
+_CANDIDATES = 60
 _LONG_SIDE_PX = 800
 _MAX_ERROR_PX = 1.0
 _MIN_ANGLE_DEG = 1.0
@@ -37,11 +39,19 @@ def grey_levels(view: View) -> UInt8[np.ndarray, "height width"]:
 def triangulate(views: Sequence[View]) -> tuple[Float[np.ndarray, "n 3"], UInt8[np.ndarray, "n 3"]]:
     """Points and their colours. Each photo is matched with its nearest neighbours, so cost grows linearly."""
     features = [_detect(view) for view in views]
-    positions = np.array([view.camera.position for view in views])
-    nearest = KDTree(positions).query(positions, k=list(range(1, min(_NEIGHBOURS + 1, len(views)) + 1)))[1]
-    pairs = sorted({(min(i, j), max(i, j)) for i, row in enumerate(nearest) for j in row if i != j})
+    pairs = _pairs([view.camera for view in views])
     found = [(np.zeros((0, 3)), np.zeros((0, 3), np.uint8))] + [_match(features[i], features[j]) for i, j in pairs]
     return np.concatenate([xyz for xyz, _ in found]), np.concatenate([rgb for _, rgb in found])
+
+
+def _pairs(cameras: Sequence[Camera]) -> list[tuple[int, int]]:
+    """Near photos that face the same way come first, but those from the same spot last: they measure no depth."""
+    positions, forward = (np.array([getattr(camera, name) for camera in cameras]) for name in ("position", "forward"))
+    distances, nearest = KDTree(positions).query(positions, k=list(range(1, min(_CANDIDATES, len(cameras)) + 1)))
+    distances /= np.maximum(distances[:, -1:], 1e-30)
+    costs = distances + 0.5 * (1 - np.einsum("ni,nki->nk", forward, forward[nearest])) + 3 * (distances < 0.02)
+    chosen = np.take_along_axis(nearest, np.argsort(costs, axis=1, kind="stable")[:, :_NEIGHBOURS], axis=1)
+    return sorted({(min(i, j), max(i, j)) for i, row in enumerate(chosen.tolist()) for j in row if i != j})
 
 
 def _detect(view: View) -> _Features:

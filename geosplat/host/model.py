@@ -266,7 +266,7 @@ class SplatModel(PropertiesUnlisted, SplatfactoModel):
     opacities = property(lambda self: self.finite_gaussians().opacities)
     features_dc = property(lambda self: self.finite_gaussians().features_dc)
     features_rest = property(lambda self: self.finite_gaussians().features_rest)
-    num_points = property(lambda self: len(self.gaussians()))
+    num_points = property(lambda self: len(self.origins()))
     # At degree 0 Splatfacto would put these two through a sigmoid.
     shs_0 = property(lambda self: self.features_dc)
     colors = property(lambda self: 0.5 + SH_DC * self.features_dc)

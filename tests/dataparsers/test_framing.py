@@ -79,3 +79,10 @@ def test_degenerate_cameras_give_a_level_frame_of_sane_size(cameras):
     frame, _ = choose_frame(cameras, NO_POINTS, None)
     np.testing.assert_array_equal(frame.rotation, np.eye(3))
     assert 0.01 < frame.scale < 1
+
+
+def test_a_long_low_flight_keeps_the_ground_clear_of_the_near_plane():
+    ground = np.column_stack([np.linspace(0, 4500, 300), np.tile([-3.0, 3], 150), np.zeros(300)])
+    options = {"width": 64, "height": 48, "focal_px": 50, "up": (0, 1, 0)}
+    cameras = [Camera.looking_at(point, np.add(point, (0, 0, 20)), **options) for point in ground]
+    assert 20 * choose_frame(cameras, ground, None)[0].scale > 0.09

@@ -63,6 +63,14 @@ def test_tie_points_lie_on_the_surface():
     assert np.median(np.abs(points[:, 2] - surface_height(town(), points[:, :2]))) < 1.0
 
 
+def test_many_photos_from_each_spot_still_give_tie_points():
+    views = [
+        replace(view, rgb=view.rgb[:, :96], camera=replace(view.camera, width=96))
+        for view in flown("nadir").capture.views
+    ]
+    assert len(triangulate(views[:2] * 7)[0]) > 10
+
+
 @pytest.mark.parametrize("kind, least_share, limit", [("nadir", 0.6, 1.0), ("oblique", 0.3, 1.6)])
 def test_depth_is_measured_to_about_a_pixel(kind, least_share, limit):
     errors = errors_px(flown(kind).capture, flown(kind).depths)
