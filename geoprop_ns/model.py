@@ -16,7 +16,7 @@ from geosplat.gaussians import Gaussians
 from geosplat.host.model import SplatModel, SplatModelConfig
 from geosplat.render import render
 
-_BACKGROUND_SWING = 0.2
+_TRANSLUCENCY_WEIGHT = 0.5
 
 
 @dataclass
@@ -81,12 +81,12 @@ class GeoPropModel(SplatModel):
     def training_outputs(self, camera: Camera, photo_index: int) -> dict[str, Any]:
         batch = self._batches.for_photo(photo_index, camera, len(self.exposures))
         gaussians = self.splat(batch, harmonics=self.training_sh_degree > 0)
-        # Against a steady background, surfaces could stay translucent, and would show any other through them.
-        background = self.background * (1 + _BACKGROUND_SWING * (-1) ** self.step)
-        rgb = render(gaussians, camera, background=background, sh_degree=self.training_sh_degree).rgb
+        rendering = render(gaussians, camera, background=self.background, sh_degree=self.training_sh_degree)
+        regulariser = colour_regulariser(gaussians.features_dc, batch)
         return {
-            "rgb": rgb * self.exposures[photo_index],
-            "regulariser": colour_regulariser(gaussians.features_dc, batch),
+            "rgb": rendering.rgb * self.exposures[photo_index],
+            "alpha": rendering.alpha,
+            "regulariser": regulariser,
         }
 
     def get_loss_dict(
@@ -95,4 +95,11 @@ class GeoPropModel(SplatModel):
         losses = super().get_loss_dict(outputs, batch, metrics_dict)
         if "regulariser" in outputs:
             losses["colour_regulariser"] = outputs["regulariser"]
+            # Colour alone would let surfaces stay translucent, and a viewer's background would show through them.
+            clear = 1 - outputs["alpha"]
+            if "mask" in batch:
+                clear = clear * batch["mask"][..., 0].to(self.device)
+            if batch["image"].shape[2] == 4:
+                clear = clear * (batch["image"][..., 3] > 0).to(self.device)
+            losses["translucency"] = _TRANSLUCENCY_WEIGHT * clear.square().mean()
         return losses

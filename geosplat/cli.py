@@ -12,7 +12,7 @@ from geosplat.errors import GeosplatError
 from geosplat.export import ExportOptions, Format, Reconstruction, check_export, export
 
 SUBCOMMANDS = {
-    "demo": ("geosplat.demo", "Demo", "Generate a town, train on its photos and export the results."),
+    "demo": ("geosplat.demo", "Demo", "Generate a town, train on some photos of it and score the others."),
     "export": ("geosplat.cli", "Export", "Write a run as a splat, 3D Tiles, a map, a point cloud or a dataset."),
 }
 """Each name's module, its dataclass of options with a `main()` method, and a summary."""

@@ -31,7 +31,12 @@ def write_dataset(town: Town, flight: Flight, folder: Path) -> Path:
     shared_lens = lenses[0] if all(lens == lenses[0] for lens in lenses) else {}
     origin = town.origin
     transforms = {
-        "enu_origin": {"latitude": origin.latitude_deg, "longitude": origin.longitude_deg, "height": origin.height_m},
+        "enu_origin": {
+            "latitude": origin.latitude_deg,
+            "longitude": origin.longitude_deg,
+            "height": origin.height_m,
+            "height_datum": origin.height_datum,
+        },
         "camera_model": "PINHOLE",
         **shared_lens,
         "train_filenames": list(training),
