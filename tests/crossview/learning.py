@@ -19,6 +19,7 @@ from geosplat.synthetic import generate_town
 from geosplat.synthetic.street import write_street_scene
 
 TINY = replace(SMALL, encoder_width=16, encoder_blocks=1, encoder_heads=2, width=24, photo_patches=4, tile_patches=4)
+TINY_VGGT = replace(TINY, width=16, heads=2, camera_heads=2, encoder_registers=4, absolute_geometry=True, sh_degree=3)
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ class Kit:
 
 def random_encoder(size: NetworkSize) -> dict[str, torch.Tensor]:
     return {f"aggregator.patch_embed.{key}": tensor for key, tensor in Encoder(size).state_dict().items()}
+
+
+def save_anysplat(path: Path, log_depth: float = 0.0) -> Path:
+    """A random checkpoint of `TINY_VGGT`, with AnySplat's names. `log_depth` multiplies all its depths."""
+    torch.manual_seed(0)
+    network = CrossViewNetwork(TINY_VGGT)
+    tensors = {key: tensor for key, tensor in network.state_dict().items() if network.is_backbone(key)}
+    tensors["depth_head.scratch.output_conv2.2.weight"].normal_()
+    tensors["depth_head.scratch.output_conv2.2.bias"].fill_(log_depth)
+    save_file({f"encoder.{key}": tensor for key, tensor in (tensors | random_encoder(TINY_VGGT)).items()}, path)
+    return path
 
 
 @pytest.fixture(scope="session")

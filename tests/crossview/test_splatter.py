@@ -7,17 +7,15 @@ import numpy as np
 import pytest
 import torch
 from plyfile import PlyData
-from safetensors.torch import save_file
 from scipy.spatial.transform import Rotation
 
 from crossview_ns import cli, poses, splatter
 from crossview_ns.network import sizes
-from crossview_ns.network.model import CrossViewNetwork
 from crossview_ns.options import SplatterOptions
 from crossview_ns.priors import assemble, predicted_depth
 from geosplat.camera import Camera
 from geosplat.gaussians import Origin
-from tests.crossview.learning import TINY, kit, random_encoder  # noqa: F401
+from tests.crossview.learning import TINY_VGGT, kit, save_anysplat  # noqa: F401
 
 
 @pytest.mark.parametrize("use_tile", [True, False])
@@ -50,26 +48,16 @@ def test_pose_offsets_are_along_the_cameras_own_axes():
 
 
 def test_an_anysplat_file_selects_the_papers_size_and_its_depth_takes_the_priors_scale(kit, tmp_path, monkeypatch):
-    size = replace(TINY, width=16, heads=2, camera_heads=2, encoder_registers=4, absolute_geometry=True, sh_degree=3)
-    monkeypatch.setattr(sizes, "VGGT", size)
-    torch.manual_seed(0)
-    network = CrossViewNetwork(size)
-    tensors = {key: tensor for key, tensor in network.state_dict().items() if network.is_backbone(key)}
-    tensors["depth_head.scratch.output_conv2.2.weight"].normal_()
+    monkeypatch.setattr(sizes, "VGGT", TINY_VGGT)
     depths = []
-    for log_scale in (0.0, 3.0):
-        tensors["depth_head.scratch.output_conv2.2.bias"].fill_(log_scale)
-        path = tmp_path / f"anysplat{log_scale}.safetensors"
-        save_file({f"encoder.{key}": tensor for key, tensor in (tensors | random_encoder(size)).items()}, path)
-        torch.manual_seed(0)
-        model = kit.splatter(path)
-        model.encoder.load_state_dict(depths[0][1] if depths else model.encoder.state_dict())
+    for log_depth in (0.0, 3.0):
+        model = kit.splatter(save_anysplat(tmp_path / f"{log_depth}.safetensors", log_depth))
         priors = model.priors(kit.scene())
         prediction = model.predict(model.encode(priors))
-        depths.append((predicted_depth(priors.photos[0], prediction.residuals.photos[0]), model.encoder.state_dict()))
+        depths.append(predicted_depth(priors.photos[0], prediction.residuals.photos[0]))
     assert prediction.assembly.combined.sh_degree == 3 and not prediction.applied_offsets.any()
-    assert not torch.allclose(depths[0][0], priors.photos[0].depth, rtol=0.1)
-    torch.testing.assert_close(depths[0][0], depths[1][0], rtol=1e-3, atol=0)
+    assert not torch.allclose(depths[0], priors.photos[0].depth, rtol=0.1)
+    torch.testing.assert_close(*depths, rtol=1e-3, atol=0)
 
 
 def test_without_the_default_encoder_the_priors_still_give_a_scene(kit, monkeypatch, capsys):

@@ -4,6 +4,7 @@
 import json
 import sys
 from copy import deepcopy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,7 +16,7 @@ from crossview_ns.config import crossview_splatter, crossview_splatter_vggt
 from crossview_ns.trainer import WEIGHTS_FILE, CrossViewTrainerConfig
 from geosplat.errors import InputError
 from geosplat.host.config import load_run
-from tests.crossview.learning import kit  # noqa: F401
+from tests.crossview.learning import TINY_VGGT, kit, save_anysplat  # noqa: F401
 from tests.tools.runs import Run, command, only_run
 
 OTHER_LOSSES = ("depth", "height", "sky-depth", "consistency", "ground-colour", "satellite-colour", "orthographic")
@@ -95,6 +96,17 @@ def test_a_resumed_run_goes_on_from_the_trained_network(kit, adapted, tmp_path):
     second.train()
     before, after = (load_file(run.base_dir / WEIGHTS_FILE)["photo_attributes.weight"] for run in (first, second))
     assert Run(second.base_dir).checkpoint()["step"] == 25 and not torch.equal(before, after)
+
+
+def test_the_papers_size_trains_on_many_scenes_and_its_weights_load_again(kit, tmp_path, monkeypatch):
+    monkeypatch.setattr("crossview_ns.network.sizes.VGGT", TINY_VGGT)
+    start = save_anysplat(tmp_path / "anysplat.safetensors")
+    arguments = flags(replace(kit, weights=start), kit.scenes, 2)
+    trainer = ready(tmp_path, arguments, crossview_splatter_vggt)
+    trainer.train()
+    gaussians = kit.splatter(trainer.base_dir / WEIGHTS_FILE)(kit.scene("c")).gaussians
+    assert gaussians.sh_degree == 3 and gaussians.features_rest.any()
+    assert all(attribute.isfinite().all() for attribute in gaussians.attributes().values())
 
 
 def test_two_processes_average_the_gradients_of_different_scenes(kit, tmp_path):
