@@ -59,8 +59,8 @@ class AnchoredGaussians(nn.Module):
 
     def __init__(self, sh_degree: int) -> None:
         super().__init__()
-        shapes = {"means": (3,), "scales": (3,), "quats": (4,), "opacities": (1,), "features_dc": (3,)}
-        shapes["features_rest"] = ((sh_degree + 1) ** 2 - 1, 3)
+        shapes = {"means": [3], "scales": [3], "quats": [4], "opacities": [1], "features_dc": [3]}
+        shapes["features_rest"] = [(sh_degree + 1) ** 2 - 1, 3]
         self.table = nn.ParameterDict({name: nn.Parameter(torch.zeros(0, *shape)) for name, shape in shapes.items()})
         self.register_buffer("origins", torch.zeros(0, dtype=torch.uint8))
         self.register_buffer("anchors", torch.zeros(0, dtype=torch.int64))

@@ -48,9 +48,9 @@ class MapFill:
         if surface.rgb is None:
             return np.zeros((*depth.shape, 3), np.float32), np.zeros(depth.shape, bool)
         pixels, below = surface.camera.project(camera.unproject(camera.pixel_centres(), depth))
-        where = (pixels - 0.5).astype(np.float32)
-        valid = cv2.remap(surface.rgb_valid.astype(np.float32), *cv2.split(where), cv2.INTER_LINEAR) > 0.999
-        return cv2.remap(surface.rgb.astype(np.float32), *cv2.split(where), cv2.INTER_LINEAR), valid & (below > 0)
+        u, v = cv2.split((pixels - 0.5).astype(np.float32))
+        valid = cv2.remap(surface.rgb_valid.astype(np.float32), u, v, cv2.INTER_LINEAR) > 0.999
+        return cv2.remap(surface.rgb.astype(np.float32), u, v, cv2.INTER_LINEAR), valid & (below > 0)
 
 
 def _terrain(surface: MapSurface) -> Gaussians | None:

@@ -19,7 +19,9 @@ def pull_push(image: Float[np.ndarray, "h w c"], weight: Float[np.ndarray, "h w"
     A higher `grip` lets the nearest known pixels hold on for longer. Zeros if nothing is known.
     """
     weight = weight.astype(np.float32)
-    levels = [np.dstack([np.where(weight[..., None] > 0, image, 0) * weight[..., None], weight]).astype(np.float32)]
+    levels: list[np.ndarray] = [
+        np.dstack([np.where(weight[..., None] > 0, image, 0) * weight[..., None], weight]).astype(np.float32)
+    ]
     while max(levels[-1].shape[:2]) > 1:
         levels.append(cv2.pyrDown(levels[-1]))
     filled = levels[-1][..., :-1] / np.maximum(levels[-1][..., -1:], 1e-12)

@@ -1,6 +1,6 @@
 """The rough shape of a scene: its ground, and how far things stand from it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Float
@@ -26,7 +26,7 @@ class Relief:
     """The dominant plane. It only sets where searches are centred, and what unseen ground tends to."""
     points: Float[np.ndarray, "n 3"]
     typical_depth: float
-    up: Float[np.ndarray, "3"]
+    up: Float[np.ndarray, "3"] = field(default_factory=lambda: np.array([0.0, 0.0, 1.0]))
     """Toward the zenith: z in a georeferenced scene, and otherwise the ground's normal."""
 
     @classmethod

@@ -18,6 +18,7 @@ from geosplat.depth.tie_points import grey_levels
 _MOST_SOURCES = 4
 _SWEEP_PIXELS = 50_000
 _MOST_PLANES = 256
+_GRID = 24
 _ROUNDS = 4
 _SMOOTHNESS = 0.12
 _COLOUR_SCALE = 35.0
@@ -64,14 +65,14 @@ def measure_depth(views: Sequence[View], relief: Relief) -> list[Float[np.ndarra
 
 def _partners(photo: _Photo, photos: Sequence[_Photo]) -> list[_Partner]:
     """The photos that see most of this one's ground, from far enough away to measure it and near enough to match."""
-    grid = photo.frame.resized(24, 24)
-    step = photo.frame.camera.width / 24
+    grid = photo.frame.resized(_GRID, _GRID)
+    step = photo.frame.camera.width / _GRID
+    level_ground, near = np.zeros((_GRID, _GRID)), grid.depth(np.zeros((_GRID, _GRID))) < grid.far
     partners, covers = [], []
     for index, other in enumerate(photos):
         matrix, camera = grid.into(other.frame), other.frame.camera
-        level, raised = transfer(matrix, np.zeros((24, 24))), transfer(matrix, np.ones((24, 24)))
-        seen = camera.contains(np.moveaxis(level[:2], 0, -1), np.ones((24, 24)))
-        seen &= grid.depth(np.zeros((24, 24))) < grid.far
+        level, raised = transfer(matrix, level_ground), transfer(matrix, level_ground + 1)
+        seen = near & camera.contains(np.moveaxis(level[:2], 0, -1), level_ground + 1)
         if other is photo or seen[:, 1:].sum() < 4:
             continue
         zoom = np.nanmedian(np.linalg.norm(np.diff(level[:2], axis=2), axis=0)[seen[:, 1:]]) / step
@@ -81,7 +82,8 @@ def _partners(photo: _Photo, photos: Sequence[_Photo]) -> list[_Partner]:
             merit = min(baseline / 0.12, 1) * min(0.5 / baseline, 1) * min(zoom, 1 / zoom)
             partners.append(_Partner(index, float(shift), float(zoom), float(merit)))
             covers.append(seen)
-    chosen, need = [], np.ones((24, 24))
+    chosen: list[_Partner] = []
+    need = np.ones((_GRID, _GRID))
     while partners and len(chosen) < _MOST_SOURCES:
         best = int(np.argmax([p.merit * need[cover].sum() for p, cover in zip(partners, covers, strict=True)]))
         chosen.append(partners.pop(best))
@@ -96,14 +98,14 @@ def _match(photo: _Photo, photos: Sequence[_Photo], partners: Sequence[_Partner]
     low, high = relief.search_range(photo.frame)
     baseline = np.average([p.shift_px / p.zoom for p in partners], weights=[p.merit for p in partners])
     coarsest = max(np.sqrt(photo.grey.size / _SWEEP_PIXELS), 1.0)
-    planes = None
+    planes = np.zeros((0, 0, 4), np.float32)
     for factor in np.geomspace(coarsest, 1, int(np.ceil(np.log2(coarsest) - 0.1)) + 1):
         frame, grey = photo.shrunk(factor)
         # A sharper source is reduced to the reference's resolution, or sampling it would alias.
         others = [photos[p.index].shrunk(factor * p.zoom if factor * p.zoom > 1.3 else 1.0) for p in partners]
         sources = Sources.of([image for _, image in others], [frame.into(other) for other, _ in others])
         pixel = factor / baseline
-        if planes is None:
+        if planes.size == 0:
             planes = np.zeros((*grey.shape, 4), np.float32)
             count = int(np.clip(1.3 * (high - low) / pixel, 32, _MOST_PLANES))
             planes[..., patchmatch.PARALLAX] = sweep(grey, sources, low, high, count)

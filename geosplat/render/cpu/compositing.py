@@ -109,7 +109,7 @@ def _cover(splat: _Splat, block_x: int, block_y: int, canvas: np.ndarray) -> tup
 
 
 @inline
-def _pixel(x: int, y: int) -> int:
+def _pixel(x: int, y: int) -> np.uint64:
     """Where a pixel of the tile lies within the first plane of the canvas."""
     return np.uint64((y // _BLOCK * _BLOCKS_ACROSS + x // _BLOCK) * _BLOCK_SIZE + y % _BLOCK * _BLOCK + x % _BLOCK)
 
