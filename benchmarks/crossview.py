@@ -1,6 +1,6 @@
 """Score one forward pass on a real street scene, with and without its DSM, and time a pass over three photos.
 
-    python benchmarks/crossview.py DATA/crossview/london_bridge [--weights W]
+    python -m benchmarks.crossview DATA/crossview/london_bridge [--weights W]
 
 For the scores after adaptation, run `ns-train crossview-splatter` on the scene and then `ns-eval`.
 """

@@ -1,6 +1,6 @@
 """Train the satellite branch to read heights from real orthophotos, and score it on other areas.
 
-    python benchmarks/crossview_heights.py DATA/ortho_height
+    python -m benchmarks.crossview_heights DATA/ortho_height
 
 The data is for non-commercial use, so the weights are not kept.
 """

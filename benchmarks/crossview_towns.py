@@ -1,7 +1,7 @@
 """Score weights on generated towns that they have not seen, and repeat the paper's ablation.
 
     crossview towns --output test --first-seed 1000 --count 8 --streets 2 --size 128 --tile-pixel-m 1
-    python benchmarks/crossview_towns.py test [--weights W] [--ablate-on TRAINING_SCENES]
+    python -m benchmarks.crossview_towns test [--weights W] [--ablate-on TRAINING_SCENES]
 
 No DSM is given. Every figure is the mean PSNR of the held-out views, and each branch stands before the same backdrop.
 "Bare" figures have the photos' mean colour in its place.

@@ -1,4 +1,4 @@
-"""An ODM project's up axis against its own surface model: `python benchmarks/projects.py DATA/raw/tuniu_odm`."""
+"""An ODM project's up axis against its own surface model: `python -m benchmarks.projects DATA/raw/tuniu_odm`."""
 
 import argparse
 import tempfile

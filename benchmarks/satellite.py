@@ -1,4 +1,4 @@
-"""Camera error and stereo heights: `python benchmarks/satellite.py DATA/satellite/pleiades_triplet`.
+"""Camera error and stereo heights: `python -m benchmarks.satellite DATA/satellite/pleiades_triplet`.
 
 Cameras are checked against GDAL's own RPC transformer, at every cell of the reference surface model.
 """

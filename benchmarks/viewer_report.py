@@ -1,6 +1,6 @@
 """What a viewer's frame and a report cost, and how the viewer answers during training.
 
-python benchmarks/viewer_report.py RUN/config.yml
+python -m benchmarks.viewer_report RUN/config.yml
 """
 
 import statistics
