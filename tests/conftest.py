@@ -6,7 +6,7 @@ from hypothesis import settings
 from jaxtyping import install_import_hook
 
 # These modules' annotated shapes are checked on every call. Numba cannot compile a kernel through such a wrapper.
-_CHECKED = "capture surfels render.rendering depth.parallax depth.relief depth.interpolation"
+_CHECKED = "capture surfels depth.parallax depth.relief depth.interpolation"
 install_import_hook(
     [f"geosplat.{name}" for name in _CHECKED.split()],
     "beartype.beartype(conf=__import__('beartype').BeartypeConf(is_pep484_tower=True))",

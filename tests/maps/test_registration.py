@@ -47,7 +47,9 @@ class Flown:
         return self.town.terrain.drape(east_north.reshape(-1, 2))[:, 2].reshape(east_north.shape[:-1])
 
     def register(self, imagery=None, heights=None, draw=None):
-        views = tuple(View("", self.frame.camera_in_scene(camera), np.zeros((1, 1, 3))) for camera in self.cameras)
+        views = tuple(
+            View("", self.frame.camera_in_scene(camera), np.zeros((1, 1, 3), np.uint8)) for camera in self.cameras
+        )
         capture = Capture(views, frame=self.frame, maps=MapLayers(imagery, heights))
         return register_layers(capture, Plane(np.zeros(3), np.array([0.0, 0.0, 1.0])), draw or self.draw)
 
