@@ -16,8 +16,8 @@ from geosplat.host.pipeline import SplatPipelineConfig
 _ADAM_EPS = 1e-8
 
 
-def _adam(rate: float, final_ratio: float = 1.0) -> dict[str, Any]:
-    scheduler = DecaySchedulerConfig(final_ratio=final_ratio)
+def _adam(rate: float, final_ratio: float | None = None) -> dict[str, Any]:
+    scheduler = None if final_ratio is None else DecaySchedulerConfig(final_ratio=final_ratio)
     return {"optimizer": RowAdamConfig(lr=rate, eps=_ADAM_EPS), "scheduler": scheduler}
 
 
@@ -26,14 +26,15 @@ def _pipeline(model: GeoPropModelConfig) -> SplatPipelineConfig:
 
 
 # Positions are in pixels' sizes.
-_RATES = {"means": 0.09, "scales": 0.012, "quats": 0.004, "opacities": 0.04, "features_dc": 0.01, "features_rest": 5e-4}
+_RATES = {"means": 0.09, "scales": 0.012, "quats": 0.004, "opacities": 0.04, "features_dc": 0.01}
 
 geoprop_gs = MethodSpecification(
     description="GeoProp-GS: a Gaussian splat from a few aerial photos, on a CPU or a GPU.",
     config=SplatTrainerConfig(
         method_name="geoprop-gs",
         pipeline=_pipeline(GeoPropModelConfig()),
-        optimizers={name: _adam(rate, final_ratio=0.1) for name, rate in _RATES.items()},
+        optimizers={name: _adam(rate, final_ratio=0.1) for name, rate in _RATES.items()}
+        | {"features_rest": _adam(5e-4)},
     ),
 )
 

@@ -1,7 +1,5 @@
 """The one trainer: starts or resumes a splat, steps it, and leaves a good checkpoint however it ends."""
 
-import atexit
-import gc
 import shlex
 import signal
 import time
@@ -51,8 +49,6 @@ class SplatTrainer(Trainer):
         self.steps_done = 0
         self._resumed: dict[str, Any] | None = None
         self._saved_step: int | None = None
-        # Spares the interpreter a last collection of everything that nerfstudio has imported.
-        atexit.register(gc.freeze)
 
     # Setting up
 

@@ -14,7 +14,7 @@ from geosplat.render import render
 PICTURE_PX = 512
 EMPTY_RGB = (228, 231, 235)
 """Where the model has nothing."""
-DEPTH_COLOURS = cv2.applyColorMap(np.arange(256, dtype=np.uint8), cv2.COLORMAP_TURBO)[::-1, 0, ::-1]
+DEPTH_COLOURS = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_TURBO)[::-1, 0, ::-1]
 """From near to far."""
 
 
