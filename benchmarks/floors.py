@@ -63,7 +63,7 @@ def ground_scene(count: int, width: int, height: int) -> tuple[Gaussians, Camera
 def main() -> None:
     workers, turns = parallel.worker_count(), 1_000_000
     operations_per_ms = 6 * turns * workers / fastest_ms(lambda: multiply_add(turns, np.zeros(workers)))
-    source, target = torch.ones(4_000_000), torch.ones(4_000_000)
+    source, target = torch.ones(32_000_000), torch.ones(32_000_000)
     bytes_per_ms = 2 * source.nbytes / fastest_ms(lambda: torch.neg(source, out=target))
     print(f"{operations_per_ms / 1e6:.1f} billion 16-lane operations and {bytes_per_ms / 1e6:.0f} GB a second")
 

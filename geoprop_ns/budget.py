@@ -15,7 +15,7 @@ from geosplat.render.cpu.backend import MAX_GAUSSIANS
 # Measured peaks, beyond what the process holds by the time of this check.
 _BYTES_PER_PIXEL = 25
 _BYTES_PER_GAUSSIAN = 400
-_BYTES_PER_PIXEL_IN_VIEW = 600
+_BYTES_PER_PIXEL_IN_VIEW = 1000
 _REPEATED_SHARE = 0.25
 """Of the pixels that show ground which another photo covers, about this many get a Gaussian all the same."""
 _GRID = 12

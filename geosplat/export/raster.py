@@ -24,18 +24,13 @@ from geosplat.export.map_frame import MapFrame
 from geosplat.export.reconstruction import Reconstruction
 from geosplat.files import written_whole
 from geosplat.gaussians import Origin
+from geosplat.overview import ORIGIN_KEYS
 
 BLOCK_PX = 512
 MAX_PIXELS = 10_000_000_000
 NO_HEIGHT = -9999.0
 NO_ORIGIN = 255
 _CACHE_BYTES = 64 << 20
-_ORIGIN_COLOURS = {
-    Origin.MEASURED: (0, 158, 115),
-    Origin.ONE_PHOTO: (240, 228, 66),
-    Origin.MAP: (0, 114, 178),
-    Origin.INVENTED: (204, 121, 167),
-}
 
 Content = Literal["colours", "heights", "origins"]
 
@@ -154,7 +149,7 @@ def _label(dataset: DatasetWriter, grid: RasterGrid, content: Content) -> None:
     if content == "colours":
         dataset.colorinterp = [ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.alpha]
     elif content == "origins":
-        dataset.write_colormap(1, _ORIGIN_COLOURS)
+        dataset.write_colormap(1, {origin: key.rgb for origin, key in ORIGIN_KEYS.items()})
         dataset.descriptions = [", ".join(f"{kind.value} {_name(kind)}" for kind in Origin)]
     else:
         origin = grid.map_frame.frame.origin

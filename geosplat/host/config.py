@@ -28,6 +28,16 @@ SCENE_FOLDER = "scene"
 report_errors_plainly()
 
 
+class _Dumper(yaml.Dumper):
+    """Names every path `pathlib.Path`. Its concrete class lies in a module that other Python versions lack."""
+
+
+_Dumper.add_multi_representer(
+    Path,
+    lambda dumper, path: dumper.represent_sequence("tag:yaml.org,2002:python/object/apply:pathlib.Path", [str(path)]),
+)
+
+
 @dataclass
 class SplatTrainerConfig(TrainerConfig):
     """How a splat is trained, logged and saved."""
@@ -121,7 +131,7 @@ class SplatTrainerConfig(TrainerConfig):
             if folder != source:
                 self._make_folder(folder, source)
             with written_whole(folder / CONFIG_FILE) as draft:
-                draft.write_text(yaml.dump(self), "utf8")
+                draft.write_text(yaml.dump(self, Dumper=_Dumper), "utf8")
         except OSError as error:
             raise InputError(
                 f"Cannot write the run to {folder}: {error}. Free some disk space, or choose another --output-dir."

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -113,3 +114,7 @@ def test_importing_the_plugin_loads_nothing_heavy():
     modules = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "geoprop_ns.config" in modules
     assert not modules & {"numba", "lpips", "torchmetrics", "huggingface_hub", "transformers", "pyproj", "open3d"}
+
+
+def test_the_config_names_no_path_class_of_one_python_version(tiny_run):
+    assert set(re.findall(r"pathlib[\w.]*", tiny_run.config.read_text(encoding="utf-8"))) == {"pathlib.Path"}
