@@ -59,10 +59,6 @@ class Fit:
     def horizontal_rms_m(self) -> float:
         return rms(np.linalg.norm(self.errors_m[self.inliers, :2], axis=1))
 
-    @property
-    def vertical_rms_m(self) -> float:
-        return rms(self.errors_m[self.height_inliers, 2])
-
     def cue(self, name: str, up: Direction) -> Cue:
         """What the anchors' heights say of up. They are taken to be no better than their other coordinates."""
         anchors = [anchor for anchor, kept in zip(self.anchors, self.height_inliers, strict=True) if kept]
