@@ -18,7 +18,6 @@ from geosplat.gaussians import Gaussians
 from geosplat.lanes import lane, spread, totals
 from geosplat.render import photometric_loss, render
 from geosplat.render.cpu import backend
-from geosplat.render.cpu import layout as at
 from geosplat.rows import RowAdam, take_rows
 
 ROUNDS = 20
@@ -89,17 +88,16 @@ def main() -> None:
 
     splats, bins = arguments["composite"][:2]
     n, entries, pixels = len(splats), len(bins.entries), camera.width * camera.height
-    low, high = splats[:, :2] - splats[:, at.REACH_X :] - 0.5, splats[:, :2] + splats[:, at.REACH_X :] - 0.5
-    blocks = np.prod(np.floor(high) // 4 - np.ceil(low) // 4 + 1, axis=1).sum()
+    blocks = int(np.unpackbits(arguments["composite_backward"][2].view(np.uint8)).sum())
     # Vector operations, counted from the source, and bytes read and written.
     work = {
         "take": (0, 112 * n),
         "cull": (70 * n / 16, 28 * n),
         "project": (290 * n / 16, 108 * n),
         "bin_splats": (0, 96 * n + 56 * entries),
-        "composite": (36 * blocks + 10 * entries, 56 * entries + 20 * pixels),
+        "composite": (32 * blocks + 10 * entries, 64 * entries + 20 * pixels),
         "l1_dssim": (200 * 3 * pixels / 16, 36 * pixels),
-        "composite_backward": (60 * blocks + 45 * entries, 184 * entries + 64 * n + 40 * pixels),
+        "composite_backward": (52 * blocks + 45 * entries, 192 * entries + 64 * n + 40 * pixels),
         "project_backward": (440 * n / 16, 236 * n),
         "adam": (9 * 14 * n / 16, 392 * n),
     }

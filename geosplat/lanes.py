@@ -289,10 +289,17 @@ def is_finite(x: Lanes) -> Mask:
 @inline
 def exp2(x: Lanes) -> Lanes:
     """2 to the power of x, to a relative 2e-7. x is clamped to ±60, so products stay clear of slow subnormals."""
-    x = clamp(x, -60.0, 60.0)
+    return exp2_in_range(clamp(x, -60.0, 60.0))
+
+
+@inline
+def exp2_in_range(x: Lanes) -> Lanes:
+    """`exp2` for x within ±120. Other lanes hold garbage, which only `where` may see."""
     whole = floor(x)
     f = x - whole
-    series = 1.0 + f * (0.693151363 + f * (0.240164153 + f * (0.0558004471 + f * (0.00901668763 + f * 0.00186718286))))
+    # In pairs, so that few of the steps wait for each other.
+    low, middle, high = 1.0 + f * 0.693151363, 0.240164153 + f * 0.0558004471, 0.00901668763 + f * 0.00186718286
+    series = low + f * f * (middle + f * f * high)
     return reinterpret(reinterpret(series) + (to_ints(whole) << 23))
 
 

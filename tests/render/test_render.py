@@ -175,10 +175,10 @@ def test_projection_and_harmonics_match_gsplat(orthographic):
     gaussians, camera = make_gaussians(500, degree=3), make_camera(orthographic=orthographic)
     cloud = at.Cloud(*(attribute.numpy() for attribute in gaussians.attributes().values()))
     splats = project(cloud, at.Lens.of(camera), 15, np.arange(500, dtype=np.int32))
-    drawn = splats[:, at.REACH_X] > 0
+    drawn = splats.view(np.int32)[:, at.BLOCKS_X] != at.NOT_DRAWN
     exact, splats = gaussians.map(torch.Tensor.double)[torch.tensor(drawn)], splats[drawn]
     centres, depths, conics = reference.project(exact, camera)
-    p, q, r = splats[:, [at.P, at.Q, at.R]].T
+    p, q, r = splats[:, [at.P, at.Q, at.R]].T * np.sqrt(2 * np.log(2))
     assert drawn.sum() > 300
     np.testing.assert_allclose(splats[:, :2], centres, atol=1e-3)
     np.testing.assert_allclose(splats[:, at.DEPTH], depths, rtol=1e-5)

@@ -56,7 +56,8 @@ class _Composite(torch.autograd.Function):
         size = (int(screen.lens.height), int(screen.lens.width))
         outputs = tuple(torch.empty(shape, dtype=torch.float32) for shape in ((*size, 3), size, size))
         image = Image(*map(_array, outputs))
-        launch(composite, screen.recoloured(colours), screen.bins, _array(background), image, worker_count())
+        splats = screen.recoloured(colours)
+        context.touched = launch(composite, splats, screen.bins, _array(background), image, worker_count())
         context.screen = screen
         # The screen shares the attributes' memory; saving them lets autograd notice a change before the backward pass.
         context.save_for_backward(colours, *outputs, *attributes)
@@ -68,7 +69,8 @@ class _Composite(torch.autograd.Function):
         screen: _Screen = context.screen
         colours, *outputs = context.saved_tensors[:4]
         image, d_image = Image(*map(_array, outputs)), Image(*map(_array, d_outputs))
-        sums = launch(composite_backward, screen.recoloured(colours), screen.bins, image, d_image, worker_count())
+        splats = screen.recoloured(colours)
+        sums = launch(composite_backward, splats, screen.bins, context.touched, image, d_image, worker_count())
         d_colours = d_background = None
         if colours is not None:
             d_colours = torch.from_numpy(sums[:, at.RED : at.DEPTH].copy())

@@ -1,40 +1,35 @@
 """Which splats each tile shows, nearest first."""
 
-import math
-
 import numpy as np
 from numba import prange
 
 from geosplat.parallel import inline, kernel, routine
 from geosplat.render.cpu import layout as at
-from geosplat.render.cpu.layout import TILE
+from geosplat.render.cpu.layout import TILE, TILE_BLOCKS
 
 
 @inline
-def pixel_range(centre: float, reach: float, first: int, stop: int) -> tuple[int, int]:
-    """The first and last of the pixels in [first, stop) whose centres lie within reach. The last is lower if none."""
-    low = min(max(centre - reach - np.float32(0.5), np.float32(first)), np.float32(stop))
-    high = min(max(centre + reach - np.float32(0.5), np.float32(first - 1)), np.float32(stop - 1))
-    return math.ceil(low), math.floor(high)
+def block_range(splats: np.ndarray, row: int, column: int) -> tuple[int, int]:
+    """The first and last block that a splat reaches along one axis. The first is negative if it is not drawn."""
+    bits = np.int64(np.float32(splats[np.uint64(row), column]).view(np.int32))
+    return bits >> 16, bits & 0xFFFF
 
 
 @routine
-def _visit(
-    splats: np.ndarray, share: int, width: int, height: int, cursors: np.ndarray, entries: np.ndarray, write: bool
-) -> None:
+def _visit(splats: np.ndarray, share: int, width: int, cursors: np.ndarray, entries: np.ndarray, write: bool) -> None:
     """Advance the cursor of each tile that a splat of this share touches, writing the entry there if asked."""
     shares, tiles_across = len(cursors), (width + TILE - 1) // TILE
     for row in range(len(splats) * share // shares, len(splats) * (share + 1) // shares):
-        if splats[row, at.REACH_X] < 0:
+        (left, right), (top, bottom) = block_range(splats, row, at.BLOCKS_X), block_range(splats, row, at.BLOCKS_Y)
+        if left < 0:
             continue
-        left, right = pixel_range(splats[row, at.X], splats[row, at.REACH_X], 0, width)
-        top, bottom = pixel_range(splats[row, at.Y], splats[row, at.REACH_Y], 0, height)
         # Positive floats order as their bits do.
         entry = np.int64(np.float32(splats[row, at.DEPTH]).view(np.int32)) << 32 | row
-        for tile_y in range(top // TILE, bottom // TILE + 1):
-            for tile in range(tile_y * tiles_across + left // TILE, tile_y * tiles_across + right // TILE + 1):
+        for tile_y in range(top // TILE_BLOCKS, bottom // TILE_BLOCKS + 1):
+            for tile_x in range(left // TILE_BLOCKS, right // TILE_BLOCKS + 1):
+                tile = np.uint64(tile_y * tiles_across + tile_x)
                 if write:
-                    entries[cursors[share, tile]] = entry
+                    entries[np.uint64(cursors[share, tile])] = entry
                 cursors[share, tile] += 1
 
 
@@ -72,7 +67,7 @@ def bin_splats(splats: np.ndarray, width: int, height: int, workers: int) -> tup
     for worker in prange(workers):
         for tile in range(tiles):
             cursors[worker, tile] = 0
-        _visit(splats, np.int64(worker), width, height, cursors, starts, False)
+        _visit(splats, np.int64(worker), width, cursors, starts, False)
 
     total = longest = 0
     for tile in range(tiles):
@@ -84,7 +79,7 @@ def bin_splats(splats: np.ndarray, width: int, height: int, workers: int) -> tup
 
     entries = np.empty(total, np.int64)
     for worker in prange(workers):
-        _visit(splats, np.int64(worker), width, height, cursors, entries, True)
+        _visit(splats, np.int64(worker), width, cursors, entries, True)
     spare, counts = np.empty((workers, longest), np.int64), np.empty((workers, 256), np.int64)
     for worker in prange(workers):
         for tile in range(np.int64(worker), tiles, workers):

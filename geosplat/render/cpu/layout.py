@@ -7,18 +7,22 @@ import numpy as np
 from geosplat.camera import Camera
 
 # A splat is a Gaussian on the screen: a row of these columns. With d the offset of a pixel from (X, Y), its whitened
-# offset is (u, v) = (P dx + Q dy, R dy) and its alpha OPACITY exp(-(u² + v²) / 2). Unlike the usual inverse covariance,
-# this form keeps its precision for long, thin Gaussians. Alpha is negligible farther than REACH from the centre, and a
-# splat that cannot be drawn has a negative reach.
-X, Y, P, Q, R, OPACITY, RED, GREEN, BLUE, DEPTH, REACH_X, REACH_Y = range(12)
+# offset is (u, v) = (P dx + Q dy, R dy) and its alpha 2^(LOG2_OPACITY - u² - v²). Unlike the usual inverse covariance,
+# this form keeps its precision for long, thin Gaussians. Alpha is negligible outside a box of blocks. BLOCKS_X and
+# BLOCKS_Y hold the bits of an integer: the box's first block times 2¹⁶ plus its last, or NOT_DRAWN.
+X, Y, P, Q, R, LOG2_OPACITY, RED, GREEN, BLUE, DEPTH, BLOCKS_X, BLOCKS_Y = range(12)
+NOT_DRAWN = -(2**31)
 SPLAT_COLUMNS = 12
 
 # The backward pass gives each splat one vector. With g the loss's gradient in the logarithm of alpha at a pixel, it
 # holds the sums of g u, g v, g u², g u v, g v² and g, then the gradients of the colour and depth in their own columns.
 SUM_U, SUM_V, SUM_UU, SUM_UV, SUM_VV, SUM = range(6)
 
-TILE = 32
-"""The side of a tile in pixels. One thread composites a tile, in its first-level cache."""
+BLOCK = 4
+"""The side in pixels of a block, which fills one vector."""
+TILE_BLOCKS = 8
+"""The side of a tile in blocks. One thread composites a tile in its first-level cache, and 64 bits mark its blocks."""
+TILE = TILE_BLOCKS * BLOCK
 
 # gsplat's conventions.
 NEAR = 0.01

@@ -16,14 +16,18 @@ from geosplat.lanes import (
     clamp,
     dot,
     exp,
+    floor,
     gather,
     is_finite,
     log,
     maximum,
+    reinterpret,
     rows_from,
     scatter,
     sqrt,
     store,
+    to_floats,
+    to_ints,
     where,
 )
 from geosplat.parallel import inline, kernel, routine
@@ -32,6 +36,8 @@ from geosplat.render.cpu.harmonics import harmonic
 from geosplat.render.cpu.layout import FAR, MIN_ALPHA, NEAR, SCREEN_BLUR, SPLAT_COLUMNS, Cloud, Lens
 
 _MAX_REACH_SIGMAS = math.sqrt(-2 * math.log(MIN_ALPHA))
+_HALF_LOG2_E = 0.5 / math.log(2)
+"""Turns half a squared distance in standard deviations into a power of two."""
 
 
 @inline
@@ -177,6 +183,14 @@ def cull(cloud: Cloud, lens: Lens) -> np.ndarray:
     return ids[:kept]
 
 
+@inline
+def _blocks(centre: Lanes, reach: Lanes, pixels: float, drawn: Mask) -> Lanes:
+    """The blocks of the first and last pixel whose centres lie within reach, as a splat's column holds them."""
+    first = to_ints(clamp(-floor(reach + 0.5 - centre), 0.0, pixels - 1) * (1 / at.BLOCK))
+    last = to_ints(clamp(centre + reach - 0.5, 0.0, pixels - 1) * (1 / at.BLOCK))
+    return reinterpret(where(drawn, first << 16 | last, at.NOT_DRAWN))
+
+
 @routine
 def _project_lanes(cloud: Cloud, lens: Lens, harmonics: int, ids: Ints, rows: Ints, splats: np.ndarray) -> None:
     centre = _centre(cloud, ids, lens)
@@ -187,11 +201,11 @@ def _project_lanes(cloud: Cloud, lens: Lens, harmonics: int, ids: Ints, rows: In
     # The determinant by Lagrange's identity: xx yy - xy² cancels to nothing for a needle.
     area = _cross(shape.span_x, shape.span_y)
     determinant = dot(area, area) + SCREEN_BLUR * (xx + yy - SCREEN_BLUR)
-    p = sqrt(yy / determinant)
+    p = sqrt(_HALF_LOG2_E * yy / determinant)
 
     logit = gather(cloud.opacities, ids)
-    opacity = 1.0 / (1.0 + exp(-logit))
-    reach_squared = 2.0 * log(opacity * (1 / MIN_ALPHA))
+    log_opacity = -log(1.0 + exp(-logit))
+    reach_squared = 2.0 * (log_opacity - math.log(MIN_ALPHA))
     reach_x, reach_y = sqrt(reach_squared * xx), sqrt(reach_squared * yy)
 
     dc = _gather3(cloud.features_dc, ids * 3)
@@ -203,19 +217,20 @@ def _project_lanes(cloud: Cloud, lens: Lens, harmonics: int, ids: Ints, rows: In
         colour = _plus(colour, factor * polynomial, coefficients)
 
     drawn = _on_screen(centre, reach_x, reach_y, lens) & is_finite(determinant + logit + dot(colour, colour))
+    x, y = centre.x * lens.fx + lens.cx, centre.y * lens.fy + lens.cy
     columns = (
-        centre.x * lens.fx + lens.cx,
-        centre.y * lens.fy + lens.cy,
+        x,
+        y,
         p,
         -p * dot(shape.span_x, shape.span_y) / yy,
-        1.0 / sqrt(yy),
-        opacity,
+        sqrt(_HALF_LOG2_E / yy),
+        log_opacity * (2 * _HALF_LOG2_E),
         maximum(colour[0], 0.0),
         maximum(colour[1], 0.0),
         maximum(colour[2], 0.0),
         centre.depth,
-        where(drawn, reach_x, -1.0),
-        where(drawn, reach_y, -1.0),
+        _blocks(x, reach_x, lens.width, drawn),
+        _blocks(y, reach_y, lens.height, drawn),
     )
     for column in range(SPLAT_COLUMNS):
         scatter(splats, rows * SPLAT_COLUMNS + column, columns[column])
@@ -284,13 +299,13 @@ def _project_backward_lanes(
     d_centres: np.ndarray,
 ) -> None:
     splat, summed = rows * SPLAT_COLUMNS, rows * WIDTH
-    drawn = gather(splats, splat + at.REACH_X) > 0.0
+    drawn = to_floats(reinterpret(gather(splats, splat + at.BLOCKS_X))) >= 0.0
     p, q, r = _gather3(splats, splat + at.P)
     centre = _centre(cloud, ids, lens)
     jacobian_x, jacobian_y = _jacobian(centre, lens)
     shape = _shape(cloud, ids, jacobian_x, jacobian_y)
 
-    d_logit = gather(sums, summed + at.SUM) * (1.0 - gather(splats, splat + at.OPACITY))
+    d_logit = gather(sums, summed + at.SUM) / (1.0 + exp(gather(cloud.opacities, ids)))
     scatter(gradients.opacities, ids, where(drawn, d_logit, 0.0))
 
     colour, d_colour = _gather3(splats, splat + at.RED), _gather3(sums, summed + at.RED)
@@ -302,7 +317,7 @@ def _project_backward_lanes(
     d_mean = _colour_backward(cloud, harmonics, ids, centre.offset, d_colour, drawn, gradients)
 
     # With W the whitening matrix and S the second moments, the spans' gradient is Wᵀ S W times the spans.
-    uu, uv, vv = _gather3(sums, summed + at.SUM_UU)
+    uu, uv, vv = _scaled(1 / (_HALF_LOG2_E * _HALF_LOG2_E), _gather3(sums, summed + at.SUM_UU))
     span_u, span_v = _mix(p, shape.span_x, q, shape.span_y), _scaled(r, shape.span_y)
     d_span_u, d_span_v = _mix(uu, span_u, uv, span_v), _mix(uv, span_u, vv, span_v)
     d_jacobian_x, d_jacobian_y = _shape_backward(
@@ -310,7 +325,7 @@ def _project_backward_lanes(
     )
 
     sum_u, sum_v = gather(sums, summed + at.SUM_U), gather(sums, summed + at.SUM_V)
-    d_pixel_x, d_pixel_y = p * sum_u, q * sum_u + r * sum_v
+    d_pixel_x, d_pixel_y = p * sum_u * (1 / _HALF_LOG2_E), (q * sum_u + r * sum_v) * (1 / _HALF_LOG2_E)
     scatter(d_centres, rows * 2, where(drawn, d_pixel_x, 0.0))
     scatter(d_centres, rows * 2 + 1, where(drawn, d_pixel_y, 0.0))
     d_x, d_y = d_pixel_x * lens.fx, d_pixel_y * lens.fy
