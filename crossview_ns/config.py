@@ -3,12 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from nerfstudio.engine.optimizers import OptimizerConfig
 from nerfstudio.engine.schedulers import Scheduler
 from nerfstudio.plugins.types import MethodSpecification
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LambdaLR
 
 from crossview_ns.model import CrossViewModelConfig
+from crossview_ns.muon import Muon
 from crossview_ns.options import ExampleOptions, LossWeights, SplatterOptions
 from crossview_ns.pipeline import CrossViewPipelineConfig
 from crossview_ns.trainer import CrossViewTrainerConfig
@@ -36,6 +38,17 @@ class RampScheduler(Scheduler):
         return LambdaLR(optimizer, lambda step: min((step + 1) / rise, max(1 - step / steps, last)))
 
 
+@dataclass
+class MuonConfig(OptimizerConfig):
+    """Orthogonalised momentum for the hidden layers, and Adam for the rest."""
+
+    _target: type = Muon
+
+
+def _muon(rate: float) -> dict[str, Any]:
+    return {"optimizer": MuonConfig(lr=rate, eps=1e-8, max_norm=0.5), "scheduler": RampSchedulerConfig()}
+
+
 def _adam(rate: float) -> dict[str, Any]:
     return {"optimizer": FusedAdamConfig(lr=rate, eps=1e-8, max_norm=0.5), "scheduler": RampSchedulerConfig()}
 
@@ -50,7 +63,7 @@ crossview_splatter = MethodSpecification(
     config=CrossViewTrainerConfig(
         method_name="crossview-splatter",
         pipeline=_pipeline(CrossViewModelConfig(), ExampleOptions()),
-        optimizers={"backbone": _adam(1.5e-3), "new_layers": _adam(1.5e-3)},
+        optimizers={"backbone": _muon(1e-3), "new_layers": _muon(1e-3)},
     ),
 )
 

@@ -24,6 +24,8 @@ _FAR_M = 300.0
 """Sky that lies beyond this is far enough, and a true depth beyond it is no label."""
 _POSE_TOLERANCE = 0.05
 """Below this the camera loss is quadratic, or its gradient would drown the colours' in the shared layers."""
+_OTHERS_PER_STEP = 4
+"""A render costs far less than the network's pass."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,12 @@ def confidence_weighted(error: Tensor, confidence: Tensor, alpha: float) -> Floa
     return _mean(confidence * error.where(known, 0).abs() - alpha * confidence.log(), known)
 
 
+def _roughness(error: Float[Tensor, "height width"]) -> Float[Tensor, ""]:
+    """How much an error changes from pixel to pixel, at several scales. Ripples in depth make straight walls wavy."""
+    steps = [error[::stride, ::stride].diff(dim=axis) for stride in (1, 2, 4, 8) for axis in (0, 1)]
+    return torch.stack([_mean(step.nan_to_num().abs(), step.isfinite()) for step in steps]).mean()
+
+
 def losses(
     prediction: Prediction,
     labels: Labels,
@@ -60,7 +68,7 @@ def losses(
     random: np.random.Generator,
     lpips: torch.nn.Module | None = None,
 ) -> dict[str, Tensor]:
-    """The weighted terms. Those that need a render draw one input photo and one other at random."""
+    """The weighted terms. Those that need a render draw one input photo and a few others at random."""
     terms = _label_terms(prediction, labels, weights) | _rendered_terms(prediction, labels, weights, random, lpips)
     return {name: weight * term for name, term in terms.items() if (weight := getattr(weights, name)) > 0}
 
@@ -84,6 +92,7 @@ def _label_terms(prediction: Prediction, labels: Labels, weights: LossWeights) -
             errors = torch.stack([_like(prediction.log_depth[index], depth), depth.log()]) - truth
             confidence = _like(output.photos.confidence[index], depth)
             terms.setdefault("depth", []).append(confidence_weighted(errors, confidence, weights.confidence_alpha))
+            terms.setdefault("depth_slope", []).append(_roughness(errors[1]))
         else:
             drift = (depth / photo.depth).log().square()
             terms.setdefault("prior_depth", []).append((photo.confidence * drift).mean())
@@ -112,7 +121,8 @@ def _rendered_terms(
     assert prediction.residuals.photos is not None
     index = int(random.integers(len(labels.inputs)))
     seen, photo = labels.inputs[index], priors.photos[index]
-    novel = labels.others[random.integers(len(labels.others))] if labels.others else seen
+    others = [labels.others[chosen] for chosen in random.permutation(len(labels.others))[:_OTHERS_PER_STEP]] or [seen]
+    novel = others[0]
     background, combined = seen.rgb.mean(dim=(0, 1)), assembly.combined
     terms, pairs = {}, []
 
@@ -124,9 +134,10 @@ def _rendered_terms(
         terms["consistency"] = _mean((ground.depth.where(drawn, 1) / depth).log().abs(), drawn)
         pairs += [(ground.rgb, seen)] * (weights.ground_colour > 0)
     if weights.combined_colour > 0:
-        rgb = render(combined, novel.camera, background=background).rgb
-        terms["combined_colour"] = _squared_error(rgb, novel.rgb, novel.usable)
-        pairs.append((rgb, novel))
+        renders = [render(combined, other.camera, background=background).rgb for other in others]
+        errors = [_squared_error(rgb, other.rgb, other.usable) for rgb, other in zip(renders, others, strict=True)]
+        terms["combined_colour"] = torch.stack(errors).mean()
+        pairs.append((renders[0], novel))
     if priors.tile and weights.satellite_colour > 0:
         target = seen if random.random() < 0.5 else novel
         sky = photo.sky if target is seen and seen.sky is None else target.sky

@@ -38,19 +38,21 @@ class SplatterOptions:
 class LossWeights:
     """The weight of each loss; 0 turns it off. The paper does not give its own."""
 
-    depth: float = 0.1
+    depth: float = 0.3
     """Confidence-weighted depth of the input photos, where true depth is given."""
+    depth_slope: float = 0.6
+    """The differences of that depth between neighbouring pixels, as in VGGT's training."""
     prior_depth: float = 1.0
-    """Where it is not: the departure from the priors' depth, as far as they are confident. The paper has no priors."""
+    """Without true depth: the departure from the priors' depth, as far as they are confident. The paper has no priors."""
     camera: float = 0.2
     """Position, orientation and focal length of the input photos."""
     consistency: float = 0.01
     """Agreement of the ground Gaussians' rendered depth with the predicted depth."""
-    ground_colour: float = 1.0
+    ground_colour: float = 0.5
     """Squared error of the ground Gaussians in an input photo."""
     perceptual: float = 0.02
     """LPIPS, on a random crop of each photo that the ground or the combined colour loss compares."""
-    height: float = 0.1
+    height: float = 0.4
     """Confidence-weighted height of the tile, where true heights are given."""
     satellite_colour: float = 0.25
     """Squared error of the tile's Gaussians in input photos and in those between them, sky aside."""
@@ -87,7 +89,7 @@ class ExampleOptions:
     dsm_share: float = 0.3
     """With many scenes: the share of examples that are given their DSM. For the rest it is only a label."""
     cached: int = 256
-    """Examples whose priors and encoded images stay in memory, at about 6 MB each with the default sizes."""
+    """Examples whose priors and encoded images stay in memory, at about 9 MB each with the default sizes."""
 
     def check(self) -> None:
         limits = {"photo_side_px": (16, 4096), "tile_side_px": (16, 4096), "most_photos": (1, 256)}

@@ -7,13 +7,14 @@ from functools import cached_property
 import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor
-from torch.nn.functional import interpolate
+from torch.nn.functional import interpolate, pad
 
 from crossview_ns import poses
 from crossview_ns.inputs import HEIGHT_UNIT_M, TYPICAL_DEPTH_M, SceneInput
 from crossview_ns.network.model import PHOTO_EXTRAS, SHAPE_CHANNELS, TILE_EXTRAS, CrossViewNetwork, NetworkOutput
 from crossview_ns.precision import reduced_precision
-from crossview_ns.priors import Assembly, PixelResiduals, Residuals, assemble
+from crossview_ns.priors import Assembly, PhotoPrior, PixelResiduals, Residuals, assemble
+from geosplat.gaussians import SH_DC
 
 _MOST_LOG_SCALE = 2.5
 _MOST_LOG_DEPTH = 5.0
@@ -52,24 +53,35 @@ def predict(network: CrossViewNetwork, scene: SceneInput, bfloat16: bool = True)
     applied = network.pose_trust * offsets
 
     trust, attributes = output.photos.attributes[:, 0], output.photos.attributes[:, PHOTO_EXTRAS:]
-    prior, confidence, sky = _prior_depth(scene, output.photos.geometry)
     estimate = output.photos.geometry + math.log(TYPICAL_DEPTH_M * scene.priors.units_per_m)
     share = (_TRUST_GAIN * trust).tanh()
     if absolute:
+        prior, confidence, sky = _prior_depth(scene, estimate)
         estimate = estimate - _weighted_median((estimate - prior).detach(), (confidence + 1e-3) * (1 - sky))
         share = share + 1 - confidence
-    depth = _bounded(share * (1 - sky) * (estimate - prior), _MOST_LOG_DEPTH)
-    photos = tuple(_changes(one[None], rest) for one, rest in zip(depth, attributes, strict=True))
+    towards = zip(scene.priors.photos, estimate, share, attributes, strict=True)
+    photos = tuple(_changes(_depth_change(photo, own, part), rest) for photo, own, part, rest in towards)
 
     tile = walls = PixelResiduals()
-    if output.tile and scene.tile:
+    if output.tile and scene.tile and scene.priors.tile:
         doubt = 1 - scene.tile.hints[:, 1]
         height = output.tile.geometry * doubt * (HEIGHT_UNIT_M * scene.priors.units_per_m)
-        scales, opacity, colour = output.tile.attributes[0, :TILE_EXTRAS].split([3, 1, 3])
-        tile = _changes(height, output.tile.attributes[0, TILE_EXTRAS:])
+        extras, attributes = output.tile.attributes[0].tensor_split([TILE_EXTRAS])
+        scales, opacity, colour, like_tile, like_wall = extras.split([3, 1, 3, 1, 1])
+        to_wall = (scene.priors.tile.wall_rgb - scene.priors.tile.rgb).permute(2, 0, 1) / SH_DC
+        to_wall = interpolate(to_wall[None], height.shape[1:], mode="bilinear", antialias=True)[0]
+        colour = colour - like_tile * to_wall
+        beyond = len(attributes) - SHAPE_CHANNELS - 3
+        tile = _changes(height, attributes + pad(like_wall * to_wall, (0, 0, 0, 0, SHAPE_CHANNELS, beyond)))
         walls = PixelResiduals(None, _bounded(scales, _MOST_LOG_SCALE), None, _OPACITY_GAIN * opacity, colour)
     residuals = Residuals(photos, tile, walls, applied[:, :3], applied[:, 3:6] * scene.scale, applied[:, 6])
     return Prediction(scene, output, offsets, applied, estimate, residuals, assemble(scene.priors, residuals))
+
+
+def _depth_change(photo: PhotoPrior, estimate: Tensor, share: Tensor) -> Float[Tensor, "1 height width"]:
+    """On the photo's own pixels. On the heads' coarser ones, each edge of the prior would leave a halo."""
+    estimate, share = interpolate(torch.stack([estimate, share])[None], photo.depth.shape, mode="bilinear")[0]
+    return _bounded(share * ~photo.sky * (estimate - photo.depth.log()), _MOST_LOG_DEPTH)[None]
 
 
 def _changes(geometry: Tensor, attributes: Tensor) -> PixelResiduals:

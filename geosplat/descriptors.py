@@ -1,9 +1,23 @@
-"""Matching SIFT descriptors."""
+"""Finding and matching SIFT features."""
 
+import cv2
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real, UInt8
 
 _RATIO = 0.85
+
+
+def detect_sift(
+    grey: UInt8[np.ndarray, "h w"], usable: Bool[np.ndarray, "h w"], most: int, contrast: float = 0.02
+) -> tuple[Float[np.ndarray, "n 2"], UInt8[np.ndarray, "n 128"]]:
+    """The pixel coordinates and descriptors of the strongest features, row by row."""
+    sift = cv2.SIFT.create(most, 3, contrast, 10, 1.6, cv2.CV_8U, True)
+    found, descriptors = sift.detectAndCompute(grey, usable.view(np.uint8))
+    if not found:
+        return np.zeros((0, 2)), np.zeros((0, 128), np.uint8)
+    table = np.array([(point.angle, *point.pt) for point in found])
+    order = np.lexsort(table.T)  # OpenCV's threads return them in no fixed order.
+    return table[order, 1:] + 0.5, descriptors[order]
 
 
 def root_sift(descriptors: Real[np.ndarray, "n 128"]) -> Float[np.ndarray, "n 128"]:

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 from jaxtyping import Float
 from scipy.optimize import least_squares
 
 from crossview_ns.alignment.lattice import Lattice
 from crossview_ns.priors.station import Station
-from dataparsers.poses.features import Features, match_features
 from geosplat.depth.tie_points import grey_levels
+from geosplat.descriptors import detect_sift, match_descriptors
 
 _FEATURES_PER_PHOTO = 1500
 _NEIGHBOURS = 3
@@ -62,7 +61,7 @@ def find_links(stations: Sequence[Station], lattice: Lattice) -> list[Link]:
     links = []
     for first, second in sorted(pairs):
         (rays, found), (other_rays, other_found) = features[first], features[second]
-        own, theirs = match_features(found, other_found).T
+        own, theirs = match_descriptors(found, other_found).T
         thin = slice(None, None, len(own) // _MOST_MATCHES + 1)
         offset = positions[second] - positions[first]
         tolerance = 1.0 / stations[first].shots[0].view.camera.fx
@@ -71,20 +70,14 @@ def find_links(stations: Sequence[Station], lattice: Lattice) -> list[Link]:
     return links
 
 
-def _features(station: Station) -> tuple[np.ndarray, Features]:
-    """The features of all its photos, and their directions. Clouds drift, so the sky has none."""
-    sift = cv2.SIFT.create(_FEATURES_PER_PHOTO, 3, 0.02, 10, 1.6, cv2.CV_8U, True)
-    rays, descriptors = [np.zeros((0, 3))], [np.zeros((0, 128), np.uint8)]
+def _features(station: Station) -> tuple[np.ndarray, np.ndarray]:
+    """The directions and descriptors of the features in all its photos. Clouds drift, so the sky has none."""
+    rays, descriptors = [], []
     for shot, sky in zip(station.shots, station.skies, strict=True):
-        points, found = sift.detectAndCompute(grey_levels(shot.view), (shot.view.usable & ~sky).view(np.uint8))
-        if points:
-            table = np.array([(*point.pt, point.angle) for point in points])
-            order = np.lexsort(table.T)  # OpenCV's threads return them in no fixed order.
-            rays.append(shot.view.camera.directions(table[order, :2] + 0.5))
-            descriptors.append(found[order])
-    count = sum(map(len, rays))
-    features = Features((0, 0), np.zeros((count, 2)), np.concatenate(descriptors), np.zeros((count, 3), np.uint8))
-    return np.concatenate(rays), features
+        pixels, found = detect_sift(grey_levels(shot.view), shot.view.usable & ~sky, _FEATURES_PER_PHOTO)
+        rays.append(shot.view.camera.directions(pixels))
+        descriptors.append(found)
+    return np.concatenate(rays), np.concatenate(descriptors)
 
 
 def _errors(rays: np.ndarray, others: np.ndarray, turn: float, travel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

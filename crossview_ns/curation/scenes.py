@@ -14,7 +14,7 @@ from dataparsers.street.labels import LabelFiles
 from dataparsers.street.scene import distinct_stems
 from dataparsers.street.site import ground_up_m, is_on, origin_under, positions_of
 from geosplat import street_folder as layout
-from geosplat.errors import InputError
+from geosplat.errors import InputError, NotCoveredError
 from geosplat.files import written_whole
 from geosplat.geo.geodesy import parse_crs
 from geosplat.maps.layers import Heights, Imagery, MapGrid
@@ -112,7 +112,5 @@ def _if_covered(read: Callable[[], Layer]) -> Layer | None:
     """A layer that misses one scene may serve the next; any other fault would only come again."""
     try:
         return read()
-    except InputError as error:
-        if "does not cover the scene" in str(error):
-            return None
-        raise
+    except NotCoveredError:
+        return None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, relu
+from torch.nn.functional import interpolate, layer_norm, relu
 
 from crossview_ns.network.aggregator import SPECIAL_TOKENS
 from crossview_ns.network.layers import frequencies, zeroed
@@ -33,14 +33,12 @@ class DenseHead(nn.Module):
             self.scratch[f"refinenet{number}"] = _Fusion(features, has_skip=number < len(levels))
         half, kernel = features // 2, size.skip_kernel_px
         self.scratch["output_conv1"] = nn.Conv2d(features, half, 3, padding=1)
+        activation = nn.Sequential(Steadied(), nn.ReLU()) if size.steadied_heads else nn.ReLU()
         self.scratch["output_conv2"] = nn.Sequential(
-            nn.Conv2d(half, hidden, 3, padding=1), nn.ReLU(), nn.Conv2d(hidden, outputs, 1)
+            nn.Conv2d(half, hidden, 3, padding=1), activation, nn.Conv2d(hidden, outputs, 1)
         )
         self.input_merger = nn.Sequential(nn.Conv2d(3, half, kernel, padding="same"), nn.ReLU()) if image_skip else None
-        for layer in self.modules():
-            if isinstance(layer, nn.Conv2d):
-                # PyTorch's default shrinks the signal at every layer, which a short training cannot afford.
-                nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        keep_signal(self)
         self.hint_merger = zeroed(nn.Conv2d(hints, half, 1))
 
     def forward(
@@ -49,12 +47,16 @@ class DenseHead(nn.Module):
         grid: Sequence[int],
         rgb: Float[Tensor, "images 3 height width"],
         hints: Float[Tensor, "images hints height width"],
+        details: Sequence[Tensor] = (),
     ) -> Float[Tensor, "images outputs height width"]:
+        """`details` are features of the image itself, to be added to the levels from the finest on."""
         aspect = grid[1] / grid[0]
         levels = []
         for index, tokens in enumerate(taps):
             patches = self.norm(tokens[:, SPECIAL_TOKENS:]).unflatten(1, grid).permute(0, 3, 1, 2)
             level = self.resize_layers[index](_with_position(self.projects[index](patches), aspect))
+            if index < len(details):
+                level = level + _resized(details[index], level.shape[2:])
             levels.append(self.scratch[f"layer{index + 1}_rn"](level))
         sizes = [(8 * grid[0], 8 * grid[1]), *(level.shape[2:] for level in levels)]
         fused = None
@@ -66,7 +68,24 @@ class DenseHead(nn.Module):
         return self.scratch["output_conv2"](_with_position(features, aspect)).float()
 
 
-class _ResidualUnit(nn.Module):
+@torch.no_grad()
+def keep_signal(module: nn.Module) -> None:
+    """Start the convolutions so that the signal neither grows nor, as by default, shrinks at every layer."""
+    for name, layer in module.named_modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+            layer.weight *= 0.3 if name.endswith(".conv2") else 1
+
+
+class Steadied(nn.Module):
+    """Gives each pixel's features one size. Before a layer that starts at zero they would grow until its every step of
+    training shook the output."""
+
+    def forward(self, features: Float[Tensor, "images channels rows columns"]) -> Tensor:
+        return 2 * layer_norm(features.movedim(1, -1), features.shape[1:2]).movedim(-1, 1)
+
+
+class ResidualUnit(nn.Module):
     def __init__(self, features: int) -> None:
         super().__init__()
         self.conv1 = nn.Conv2d(features, features, 3, padding=1)
@@ -83,8 +102,8 @@ class _Fusion(nn.Module):
         super().__init__()
         self.out_conv = nn.Conv2d(features, features, 1)
         if has_skip:
-            self.resConfUnit1 = _ResidualUnit(features)
-        self.resConfUnit2 = _ResidualUnit(features)
+            self.resConfUnit1 = ResidualUnit(features)
+        self.resConfUnit2 = ResidualUnit(features)
 
     def forward(self, coarser: Tensor | None, level: Tensor, size: Sequence[int]) -> Tensor:
         features = level if coarser is None else coarser + self.resConfUnit1(level)

@@ -12,14 +12,16 @@ from crossview_ns.network.aggregator import Aggregated, Aggregator
 from crossview_ns.network.camera_head import CameraHead
 from crossview_ns.network.dense_head import DenseHead
 from crossview_ns.network.layers import zeroed
+from crossview_ns.network.pyramid import Pyramid
 from crossview_ns.network.sizes import NetworkSize
 
 HINTS = 8
 """Channels in which the priors describe each pixel."""
 SHAPE_CHANNELS = 7
 """Scales, rotation and opacity. A Gaussian's harmonics follow them."""
-PHOTO_EXTRAS, TILE_EXTRAS = 1, 7
-"""Channels before those: the trust in a photo's estimated depth, and the walls' scales, opacity and colour."""
+PHOTO_EXTRAS, TILE_EXTRAS = 1, 9
+"""Channels before those. For a photo, the trust in its estimated depth. For the tile, the walls' scales, opacity and
+colour, and how far walls take the tile's colour and the surface takes the walls'."""
 _PROBE_GAIN = 0.1
 _BACKBONE = ("aggregator.", "camera_head.", "depth_head.", "gaussian_param_head.")
 _ADDED_TO_BACKBONE = ("aggregator.tile_", "aggregator.photos_read_tile.", ".hint_merger.")
@@ -59,8 +61,14 @@ class CrossViewNetwork(nn.Module):
         self.size = size
         narrower = size.width != size.encoder_width
         self.narrow = nn.Linear(size.encoder_width, size.width) if narrower else nn.Identity()
+        if isinstance(self.narrow, nn.Linear):
+            # Tokens of about unit size, or the attention blocks would start by hardly changing them.
+            nn.init.normal_(self.narrow.weight, std=0.01)
         self.photo_hints, self.tile_hints = (zeroed(nn.Linear(HINTS, size.width)) for _ in range(2))
         self.aggregator = Aggregator(size)
+        self.photo_details, self.tile_details = (
+            Pyramid(HINTS, size.head_levels[: size.detail_levels]) for _ in range(2)
+        )
         self.camera_head = CameraHead(size)
         self.depth_head = DenseHead(size, size.head_hidden, 2, hints=HINTS, image_skip=False)
         self.height_head = DenseHead(size, size.head_hidden, 2, hints=HINTS, image_skip=True)
@@ -94,20 +102,24 @@ class CrossViewNetwork(nn.Module):
         tokens = self.aggregate(photos, tile, places_on_tile)
         with torch.autocast(photos.rgb.device.type, enabled=False):
             poses = self.camera_head(tokens.photos[-1])
-        ground = _dense(photos, tokens.photos, self.depth_head, self.gaussian_param_head, self.photo_attributes)
+        ground = _dense(
+            photos, tokens.photos, self.photo_details, self.depth_head, self.gaussian_param_head, self.photo_attributes
+        )
         # Depth is nearly linear in DINOv2's features, and this short way to them learns in the first steps.
         coarse = pixel_shuffle(self.depth_probe(_PROBE_GAIN * photos.patches.permute(0, 3, 1, 2).float()).float(), 2)
         depth = ground.geometry + interpolate(coarse, ground.geometry.shape[1:], mode="bilinear")[:, 0]
         terrain = None
         if tile is not None:
-            terrain = _dense(tile, tokens.tile, self.height_head, self.tile_gaussian_head, self.tile_attributes)
+            terrain = _dense(
+                tile, tokens.tile, self.tile_details, self.height_head, self.tile_gaussian_head, self.tile_attributes
+            )
         return NetworkOutput(poses, replace(ground, geometry=depth), terrain)
 
 
 def _dense(
-    images: Images, taps: list[Tensor], geometry: DenseHead, gaussian: DenseHead, last: nn.Module
+    images: Images, taps: list[Tensor], details: Pyramid, geometry: DenseHead, gaussian: DenseHead, last: nn.Module
 ) -> DenseOutput:
-    inputs = (taps, images.patches.shape[1:3], images.rgb, images.hints)
+    inputs = (taps, images.patches.shape[1:3], images.rgb, images.hints, details(images.rgb, images.hints))
     return DenseOutput(*value_and_confidence(geometry(*inputs)), last(gaussian(*inputs)).float())
 
 

@@ -24,8 +24,12 @@ class NetworkSize:
     """The four rounds that the dense heads read."""
 
     head_levels: tuple[int, ...] = (256, 512, 1024, 1024)
+    detail_levels: int = 0
+    """How many of those levels, from the finest, also get features from a convolutional encoder of the image."""
     head_features: int = 256
     head_hidden: int = 32
+    steadied_heads: bool = False
+    """Whether the dense heads normalise their last features, which training from scratch needs."""
     gaussian_hidden: int = 128
     gaussian_channels: int = 84
     sh_degree: int = 3
@@ -53,20 +57,22 @@ SMALL = NetworkSize(
     encoder_blocks=12,
     encoder_heads=6,
     encoder_registers=0,
-    width=96,
-    heads=3,
+    width=128,
+    heads=2,
     rounds=2,
     exchanges=2,
     taps=(0, 0, 1, 1),
-    head_levels=(16, 32, 64, 64),
+    head_levels=(32, 48, 64, 64),
+    detail_levels=4,
     head_features=32,
     head_hidden=16,
+    steadied_heads=True,
     gaussian_hidden=16,
     gaussian_channels=16,
     sh_degree=0,
     skip_kernel_px=3,
     camera_blocks=1,
-    camera_heads=3,
+    camera_heads=4,
     camera_iterations=1,
     photo_patches=16,
     output_px_per_patch=8,

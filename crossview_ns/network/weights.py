@@ -15,7 +15,7 @@ from geosplat.errors import InputError, ModelUnavailableError
 from geosplat.files import written_whole
 from geosplat.pretrained import find_model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "crossview_splatter"
 _ENCODER_PREFIX = "aggregator.patch_embed."
 _FROM_TRANSFORMERS = {

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from crossview_ns.priors import quaternions
+from crossview_ns.priors.carving import ceiling
 from crossview_ns.priors.model import PANORAMA_ELEVATION, PhotoPrior, PixelResiduals, Priors, Residuals, TilePrior
 from geosplat.camera import Camera
 from geosplat.gaussians import SH_DC, Gaussians, Origin
@@ -49,16 +50,19 @@ class Assembly(NamedTuple):
 def assemble(priors: Priors, residuals: Residuals | None = None) -> Assembly:
     """The scene's Gaussians, on the device that holds the priors."""
     residuals = residuals or Residuals()
-    ground, origins = [], []
+    ground, origins, depths = [], [], []
     for index, photo in enumerate(priors.photos):
         changes = residuals.photos[index] if residuals.photos else PixelResiduals()
-        ground.append(_photo_gaussians(photo, changes, priors.units_per_m, *_camera_changes(photo, residuals, index)))
+        depths.append(predicted_depth(photo, changes))
+        pose = _camera_changes(photo, residuals, index)
+        ground.append(_photo_gaussians(photo, depths[-1], changes, priors.units_per_m, *pose))
         origins.append(photo.origin[photo.patches[:, 1].long(), photo.patches[:, 0].long()])
     ground.append(priors.backdrop)
     origins.append(origins[0].new_full((len(priors.backdrop),), Origin.INVENTED))
     terrain = [priors.backdrop[:0]]
     if tile := priors.tile:
-        height = predicted_height(tile, residuals.tile) - tile.clearance
+        height = predicted_height(tile, residuals.tile)
+        height = height.clamp_max(ceiling(tile, height, priors.photos, depths)) - tile.clearance
         terrain += [_surface_gaussians(tile, height, residuals.tile), _wall_gaussians(tile, height, residuals.walls)]
         origins.append(torch.where(tile.valid.flatten(), Origin.MAP, Origin.INVENTED).to(torch.uint8))
         origins.append(origins[0].new_full((len(terrain[-1]),), Origin.INVENTED))
@@ -93,10 +97,16 @@ def _camera_changes(photo: PhotoPrior, residuals: Residuals, index: int) -> tupl
 
 
 def _photo_gaussians(
-    photo: PhotoPrior, changes: PixelResiduals, units_per_m: float, turn: Tensor, position: Tensor, focal: Tensor
+    photo: PhotoPrior,
+    depth_map: Tensor,
+    changes: PixelResiduals,
+    units_per_m: float,
+    turn: Tensor,
+    position: Tensor,
+    focal: Tensor,
 ) -> Gaussians:
     camera, pixels, side = photo.camera, photo.patches[:, :2], photo.patches[:, 2:]
-    nearness = 1 / predicted_depth(photo, changes)
+    nearness = 1 / depth_map
     columns, rows = pixels.long().unbind(-1)
     depth = 1 / nearness[rows, columns, None]
     rays = functional.pad((pixels - pixels.new_tensor([camera.cx, camera.cy])) / focal, (0, 1), value=1.0)
@@ -131,11 +141,6 @@ def _gentle_slopes(image: Float[Tensor, "h w"]) -> Float[Tensor, "h w 2"]:
     return torch.stack(slopes, dim=-1)
 
 
-def _tile_points(camera: Camera, pixels: Tensor, height: Tensor) -> Tensor:
-    offsets = (pixels - pixels.new_tensor([camera.cx, camera.cy])) / pixels.new_tensor([camera.fx, -camera.fy])
-    return torch.cat([offsets + pixels.new_tensor(camera.position[:2]), height[:, None]], dim=-1)
-
-
 def _surface_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) -> Gaussians:
     camera = tile.camera
     pixels = height.new_tensor(camera.pixel_centres()).flatten(0, 1)
@@ -144,7 +149,7 @@ def _surface_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals)
     east[:, 0], south[:, 1] = 1, -1
     orientation, half_axes = quaternions.spanning(east, south)
     gaussians = _discs(
-        _tile_points(camera, pixels, height.flatten()),
+        tile.points(pixels, height.flatten()),
         orientation,
         half_axes * (_SIGMA / camera.fx),
         height.new_full((len(pixels),), _TERRAIN_OPACITY),
@@ -173,7 +178,7 @@ def _wall_gaussians(tile: TilePrior, height: Tensor, changes: PixelResiduals) ->
         orientation = torch.stack([half_turn.cos(), half_turn.cos(), half_turn.sin(), half_turn.sin()], -1) * 0.5**0.5
     pixels = torch.stack([columns, rows], dim=-1) + 0.5
     spacing = drop[rows, columns] / counts
-    means = _tile_points(camera, pixels, height[rows, columns] - (level + 0.75) * spacing)
+    means = tile.points(pixels, height[rows, columns] - (level + 0.75) * spacing)
     gaussians = _discs(
         means,
         orientation,

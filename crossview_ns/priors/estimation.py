@@ -104,6 +104,7 @@ def _tile_prior(terrain: Terrain, stations: Sequence[Station], sights: Sequence[
         np.stack([colours.wall_panorama(station, sights, columns) for station in stations]),
         np.array([station.position for station in stations]) * scale,
         np.full(terrain.top.shape, _CLEARANCE_M * scale),
+        terrain.street * scale,
     )
     return TilePrior(rescaled(terrain.camera, scale), *map(_tensor, arrays))
 

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float
 from scipy.ndimage import median_filter
 
 from crossview_ns.priors.casting import FAR_M
-from crossview_ns.priors.shots import AZIMUTHS, cylinder
+from crossview_ns.priors.shots import AZIMUTHS, bearings, cylinder
 from crossview_ns.priors.station import Station
 from geosplat.parallel import serial
 
@@ -29,6 +29,7 @@ _CHANCE_DIFFERENCE = 0.8
 """Between unrelated pixels, on a scale up to 1. What no partner sees costs as much."""
 _GUESS_WEIGHT, _SLIDE_COST, _JUMP_COST = 0.15, 0.04, 2.5
 _LEAST_EVIDENCE = 0.25
+_LEAST_PARALLAX = np.radians(2.0)
 _UNSEEN, _SOLID, _SKY = 0, 1, 2
 
 
@@ -48,7 +49,23 @@ def find_facades(stations: Sequence[Station], stereo: bool, typical_height_m: fl
     else:
         heights_m = [typical_height_m]
     trials = [[_best_ranges(*pair, height_m) for pair in zip(costs, slopes, strict=True)] for height_m in heights_m]
-    return [facades for facades, _ in min(trials, key=lambda trial: sum(cost for _, cost in trial))]
+    best = min(trials, key=lambda trial: sum(cost for _, cost in trial))
+    return [
+        Facades(found.range_m, found.matched & _has_parallax(station, stations, found.range_m))
+        for station, (found, _) in zip(stations, best, strict=True)
+    ]
+
+
+def _partners(station: Station, stations: Sequence[Station]) -> list[int]:
+    baselines = np.linalg.norm([station.position - other.position for other in stations], axis=1)
+    return [k for k in np.argsort(baselines) if _BASELINES_M[0] < baselines[k] < _BASELINES_M[1]][:_PARTNERS]
+
+
+def _has_parallax(station: Station, stations: Sequence[Station], range_m: np.ndarray) -> Bool[np.ndarray, " azimuths"]:
+    """Far along the line between two stations, their pictures agree at any range."""
+    offsets = [stations[k].position - station.position for k in _partners(station, stations)]
+    across_m = [np.abs(bearings() @ (north, -east)) for east, north, _ in offsets]
+    return np.max(across_m, axis=0, initial=0) > _LEAST_PARALLAX * range_m
 
 
 def _skyline_slopes(station: Station) -> np.ndarray:
@@ -85,12 +102,11 @@ def _match_columns(stations: Sequence[Station]) -> list[np.ndarray | None]:
     panoramas = [_panorama(station) for station in stations]
     costs: list[np.ndarray | None] = []
     for station, panorama in zip(stations, panoramas, strict=True):
-        offsets = np.array([station.position - other.position for other in stations])
-        baselines = np.linalg.norm(offsets, axis=1)
-        partners = [k for k in np.argsort(baselines) if _BASELINES_M[0] < baselines[k] < _BASELINES_M[1]][:_PARTNERS]
+        partners = _partners(station, stations)
         cost = np.zeros((_COLUMNS, len(_RANGES_M)), np.float32)
         for k in partners:
-            _add_column_costs(panorama, panoramas[k], offsets[k], station.height_m, _RANGES_M, cost)
+            offset = station.position - stations[k].position
+            _add_column_costs(panorama, panoramas[k], offset, station.height_m, _RANGES_M, cost)
         costs.append(cost / np.float32(np.sqrt(len(partners))) if partners else None)
     return costs
 

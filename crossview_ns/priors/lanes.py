@@ -20,7 +20,7 @@ _SEEN_HEIGHTS = 6.0
 """How far a photo shows the ground well, in camera heights."""
 _REACH_M = 80.0
 _SEGMENT_M = 0.8
-_STRIPS = 500
+_MOST_STRIPS = 500
 _OPACITY = 0.9
 _DEPTH_M = 0.25
 """Below the photos' Gaussians, and above the tile's."""
@@ -74,7 +74,8 @@ def _strips(
 ) -> Gaussians | None:
     right, seen_m = np.array([along[1], -along[0]]), _SEEN_HEIGHTS * station.height_m
     # Strips widen with their distance from the camera, as its pixels do.
-    across = station.height_m * np.sinh(np.linspace(-1, 1, _STRIPS) * np.arcsinh(0.8 * _SEEN_HEIGHTS))
+    strips = min(round(2 * station.shots[0].view.camera.fx), _MOST_STRIPS)
+    across = station.height_m * np.sinh(np.linspace(-1, 1, strips) * np.arcsinh(0.8 * _SEEN_HEIGHTS))
 
     def lattice(stops: np.ndarray) -> np.ndarray:
         return stops[:, None, None] * along + across[:, None] * right

@@ -57,6 +57,13 @@ class TilePrior:
     viewpoints: Float[Tensor, "stations 3"]
     clearance: Float[Tensor, "h w"]
     """How far below `height` the Gaussians lie, so that they do not cover those of the photos."""
+    street: Float[Tensor, "h w"]
+    """The z of the streets, continued under buildings."""
+
+    def points(self, pixels: Float[Tensor, "n 2"], z: Float[Tensor, " n"]) -> Float[Tensor, "n 3"]:
+        camera = self.camera
+        offsets = (pixels - pixels.new_tensor([camera.cx, camera.cy])) / pixels.new_tensor([camera.fx, -camera.fy])
+        return torch.cat([offsets + pixels.new_tensor(camera.position[:2]), z[:, None]], dim=-1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ _PLAIN = 0.006
 """The standard deviation of colour under which a square of pixels becomes one Gaussian."""
 _DEPTH_WEIGHT, _OPACITY_WEIGHT = 0.3, 0.1
 """How much log depth and opacity count toward that deviation."""
-_SHARPENING, _MAGNIFIED_SHARPENING = 0.4, 1.5
+_SHARPENING, _MAGNIFIED_SHARPENING = 0.2, 0.5
 _SAME_SURFACE = 0.1
 """The relative difference of depth within which two photos show one surface."""
 

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, UInt8
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dataparsers.rpc.area import Area, overlap
 from dataparsers.rpc.image import SatelliteImage
-from geosplat.descriptors import match_descriptors
+from geosplat.descriptors import detect_sift, match_descriptors
 
 FEWEST_MATCHES = 12
 LEAST_ANGLE_DEG = 1.0
@@ -32,7 +31,7 @@ class Features:
     """The part of the scene that the image shows."""
     pixels: Float[np.ndarray, "n 2"]
     """In the whole image, at full size."""
-    descriptors: Float[np.ndarray, "n 128"]
+    descriptors: UInt8[np.ndarray, "n 128"]
     step_px: float
     """The reduction at which they were found."""
 
@@ -44,15 +43,10 @@ class Features:
         # Equalising keeps the contrast of the ground when clouds or snow take most of the range.
         ranks = np.quantile(grey[crop.valid] if crop.valid.any() else grey, np.linspace(0, 1, 17))
         grey = np.interp(grey, ranks, np.linspace(0, 255, 17)).astype(np.uint8)
-        sift = cv2.SIFT.create(_FEATURES, enable_precise_upscale=True)
-        found, descriptors = sift.detectAndCompute(grey, crop.valid.view(np.uint8))
-        # One feature for each place, in an order that does not depend on OpenCV's threads.
-        keys = np.array([(*point.pt, point.angle) for point in found]).reshape(-1, 3)
-        order = np.lexsort(keys.T)
-        places, first = np.unique(keys[order, :2], axis=0, return_index=True)
-        descriptors = descriptors[order[first]] if found else np.zeros((0, 128), np.float32)
-        pixels = crop.corner_px + (places + 0.5) * crop.step_px
-        return cls(image, area, pixels, descriptors, float(crop.step_px.max()))
+        places, descriptors = detect_sift(grey, crop.valid, _FEATURES, contrast=0.04)
+        places, first = np.unique(places, axis=0, return_index=True)
+        pixels = crop.corner_px + places * crop.step_px
+        return cls(image, area, pixels, descriptors[first], float(crop.step_px.max()))
 
     @property
     def line_of_sight(self) -> Float[np.ndarray, "3"]:

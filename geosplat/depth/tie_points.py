@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from geosplat.camera import Camera
 from geosplat.capture import View
 from geosplat.depth.parallax import projective_matrix
-from geosplat.descriptors import match_descriptors
+from geosplat.descriptors import detect_sift, match_descriptors
 
 _FEATURES = 2500
 _NEIGHBOURS = 5
@@ -61,14 +61,8 @@ def _detect(view: View) -> _Features:
         cv2.resize(image, size, interpolation=cv2.INTER_AREA)
         for image in (grey_levels(view), view.usable.view(np.uint8))
     )
-    sift = cv2.SIFT.create(_FEATURES, 3, 0.02, 10, 1.6, enable_precise_upscale=True)
-    keypoints, descriptors = sift.detectAndCompute(grey, mask)
-    if not keypoints:
-        return _Features(view, np.zeros((0, 2)), np.zeros((0, 128), np.float32), 0.0)
-    pixels = (np.array([keypoint.pt for keypoint in keypoints]) + 0.5) * np.divide(view.rgb.shape[1::-1], size)
-    # OpenCV's threads return keypoints in no fixed order.
-    order = np.lexsort((np.array([keypoint.angle for keypoint in keypoints]), *pixels.T))
-    return _Features(view, pixels[order], descriptors[order], _MAX_ERROR_PX * shrink)
+    pixels, descriptors = detect_sift(grey, mask > 0, _FEATURES)
+    return _Features(view, pixels * np.divide(view.rgb.shape[1::-1], size), descriptors, _MAX_ERROR_PX * shrink)
 
 
 def _match(a: _Features, b: _Features) -> tuple[np.ndarray, np.ndarray]:

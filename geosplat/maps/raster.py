@@ -14,7 +14,7 @@ from rasterio.errors import NodataShadowWarning, NotGeoreferencedWarning, Raster
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from geosplat.errors import InputError
+from geosplat.errors import InputError, NotCoveredError
 from geosplat.geo.geodesy import crs_from_geodetic, height_datum_of, metres_per_height_unit
 from geosplat.maps.addresses import is_remote, public_name, silenced
 from geosplat.maps.layers import MapGrid
@@ -173,7 +173,7 @@ def _warp(
     """The grid that was used, the pixels on it, and the source's resolution."""
     placement = _place(source, dataset, grid)
     if not placement.is_continuous:
-        raise InputError(
+        raise NotCoveredError(
             f"{public_name(source)} does not cover the scene, which lies at or beyond the edge of its coordinate "
             "system. Give a layer of this place, in its UTM zone for instance."
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from geosplat.errors import InputError
+from geosplat.errors import NotCoveredError
 from geosplat.geo.geodesy import ecef_from_enu
 from geosplat.maps import raster
 from geosplat.maps.addresses import public_name, resolve
@@ -47,7 +47,7 @@ def _read(source: str, kind: Kind, grid: MapGrid, enlarge: bool) -> Warped:
         warped = (raster.warp_imagery if kind == "imagery" else raster.warp_heights)(source, grid, enlarge)
     if not unweighted(warped.image)[1].any():
         longitude, latitude, _ = geodetic_nodes(grid).mean(axis=(0, 1))
-        raise InputError(
+        raise NotCoveredError(
             f"{public_name(source)} does not cover the scene, at latitude {latitude:.5f} and longitude "
             f"{longitude:.5f}. Give a layer of this place, or check the coordinate systems of both."
         )

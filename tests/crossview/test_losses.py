@@ -15,6 +15,7 @@ from tests.crossview.learning import kit  # noqa: F401
 
 HEADS = {
     "depth": "depth_head",
+    "depth_slope": "photo_attributes",
     "camera": "camera_head",
     "consistency": "photo_attributes",
     "ground_colour": "photo_attributes",
@@ -65,7 +66,7 @@ def test_every_loss_has_a_weight_and_reaches_its_head(kit):
 def test_losses_without_labels_or_a_tile_are_left_out(kit):
     model = kit.splatter()
     found = terms(model, first_example(model, replace(kit.scene(use_tile=False), labels={})))
-    assert set(HEADS) - set(found) == {"depth", "height", "satellite_colour", "orthographic"}
+    assert set(HEADS) - set(found) == {"depth", "depth_slope", "height", "satellite_colour", "orthographic"}
 
 
 def test_without_true_depth_the_priors_hold_the_prediction(kit):

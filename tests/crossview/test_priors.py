@@ -179,3 +179,29 @@ def test_a_segmenter_decides_the_sky(scene, tmp_path):
     assert quick(scene.capture, scene, segmenter=always).photos[0].sky.all()
     with pytest.raises(ModelUnavailableError, match='no class named "sky"'):
         load_sky_segmenter(saved("none", ["road", "skyscraper"]))
+
+
+def test_terrain_is_cut_down_where_a_photo_sees_past_it_and_nowhere_else(scene):
+    priors = quick(replace(without_dsm(scene.capture), views=scene.capture.views[:1]), scene)
+    tile, camera, metre = priors.tile, priors.photos[0].camera, priors.units_per_m
+
+    def with_tower(ahead_m):
+        column, row = tile.camera.project(camera.position + camera.forward * ahead_m * metre)[0].astype(int)
+        rise = torch.zeros(1, *tile.height.shape)
+        rise[0, row, column] = 10 * metre
+        return assemble(priors, Residuals(tile=PixelResiduals(rise)))
+
+    in_view, behind = with_tower(12), with_tower(-12)
+    torch.testing.assert_close(*(render(one.combined, camera).rgb for one in (in_view, behind)), atol=0.05, rtol=0)
+    assert behind.terrain.means[:, 2].max() - in_view.terrain.means[:, 2].max() > 8 * metre
+
+
+def test_nothing_counts_as_measured_without_parallax(scene):
+    priors = quick(without_dsm(scene.capture), scene)
+    positions = np.array([photo.camera.position for photo in priors.photos])
+    assembly = assemble(priors)
+    points = assembly.combined.means[assembly.origins == Origin.MEASURED].numpy()
+    rays = points[:, None] - positions
+    rays /= np.linalg.norm(rays, axis=-1, keepdims=True)
+    widest_deg = np.degrees(np.arccos(np.einsum("nai,nbi->nab", rays, rays).min(axis=(1, 2)).clip(-1, 1)))
+    assert np.percentile(widest_deg, 1) > 1

@@ -122,9 +122,9 @@ def test_two_processes_average_the_gradients_of_different_scenes(kit, tmp_path):
     for draw in range(2):
         (sum(alone.get_train_loss_dict(draw)[1].values()) / 2).backward()
     moments = Run(only_run(tmp_path)).checkpoint()["optimizers"]["new_layers"]["state"]
-    # After one step, Adam's first moment is a tenth of the gradient.
+    # After one step, the momentum is a twentieth of the gradient.
     for index, parameter in enumerate(alone.get_param_groups()["new_layers"]):
-        torch.testing.assert_close(10 * moments[index]["exp_avg"], parameter.grad, rtol=0.05, atol=2e-5)
+        torch.testing.assert_close(20 * moments[index]["exp_avg"], parameter.grad, rtol=0.05, atol=2e-5)
 
 
 @pytest.mark.parametrize(
