@@ -8,7 +8,6 @@ No DSM is given. Every figure is the mean PSNR of the held-out views, and each b
 """
 
 import time
-from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -62,13 +61,13 @@ def scores(network: CrossViewNetwork, tests: list[tuple[StreetScene, SceneInput]
 
 
 def train(learner: Learner, steps: int) -> None:
-    adam = crossview_splatter.config.optimizers["new_layers"]["optimizer"]
-    optimiser = adam.setup(learner.parameters())
-    schedule = RampSchedulerConfig(max_steps=steps).setup().get_scheduler(optimiser, adam.lr)
+    muon = crossview_splatter.config.optimizers["new_layers"]["optimizer"]
+    optimiser = muon.setup(learner.parameters())
+    schedule = RampSchedulerConfig(max_steps=steps).setup().get_scheduler(optimiser, muon.lr)
     for step in range(steps):
         optimiser.zero_grad()
         sum(learner(step).values()).backward()
-        torch.nn.utils.clip_grad_norm_(learner.parameters(), adam.max_norm)
+        torch.nn.utils.clip_grad_norm_(learner.parameters(), muon.max_norm)
         optimiser.step()
         schedule.step()
 
@@ -96,7 +95,7 @@ def main(
         options = ExampleOptions(most_photos=3, per_scene=1)
         examples = {tile: ManyScenes(splatter, options, scenes(ablate_on, tile), 0) for tile in tests}
         for name, (tile, losses) in ROWS.items():
-            splatter.network = deepcopy(untrained)
+            splatter.network.load_state_dict(untrained.state_dict())
             train(Learner(examples[tile], losses, 0), steps)
             print(f"{name}: {scores(splatter.network, tests[tile])}", flush=True)
     print(f"{time.process_time():.0f} CPU-seconds")

@@ -80,16 +80,15 @@ def bare(scratch: Path) -> None:
 
 
 def street(scratch: Path) -> None:
-    if not (folder := scratch / "street").exists():
-        synthetic.write_street_scene(synthetic.generate_town(SEED), folder, size=518, training=3, held_out=2)
-    show(
-        "`crossview splat`, 3 photos",
-        run("crossview", "splat", folder, "--output", Path(tempfile.mkdtemp(dir=scratch)) / "a.ply"),
-    )
-    show(
-        "`crossview-splatter`, 3 photos",
-        train(folder, scratch, "--max-num-iterations", 20, method="crossview-splatter")[1],
-    )
+    for count in (3, 30):
+        if not (folder := scratch / f"street-{count}").exists():
+            synthetic.write_street_scene(synthetic.generate_town(SEED), folder, size=518, training=count, held_out=2)
+        splat = ("crossview", "splat", folder, "--output")
+        show(f"`crossview splat`, {count} photos", run(*splat, Path(tempfile.mkdtemp(dir=scratch)) / "a.ply"))
+        config, finished = train(folder, scratch, "--max-num-iterations", 20, method="crossview-splatter")
+        show(f"`crossview-splatter`, {count} photos", finished)
+        weights = ("--weights", config.parent / "weights.safetensors")
+        show("`crossview splat` with its weights", run(*splat, config.parent / "a.ply", *weights))
 
 
 def main(

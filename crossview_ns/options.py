@@ -43,7 +43,7 @@ class LossWeights:
     depth_slope: float = 0.6
     """The differences of that depth between neighbouring pixels, as in VGGT's training."""
     prior_depth: float = 1.0
-    """Without true depth: the departure from the priors' depth, as far as they are confident. The paper has no priors."""
+    """Without true depth: the departure from the priors' depth, as far as they are confident."""
     camera: float = 0.2
     """Position, orientation and focal length of the input photos."""
     consistency: float = 0.01

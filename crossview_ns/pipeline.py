@@ -35,6 +35,7 @@ class CrossViewPipeline(SplatPipeline):
 
     def start_learning(self, seed: int) -> None:
         """Load the network, and choose between adapting to the one scene and learning from the many."""
+        from crossview_ns.budget import require_memory_to_splat, require_memory_to_train
         from crossview_ns.examples import Examples, ManyScenes, OneScene
         from crossview_ns.learner import Learner
         from crossview_ns.splatter import Splatter
@@ -43,6 +44,7 @@ class CrossViewPipeline(SplatPipeline):
         if "street_scene" not in metadata:
             raise InputError("Cross-View Splatter needs photos placed on a map. Use its own parser, crossview-data.")
         self.splatter = splatter = Splatter(options.splatter, self.device)
+        require_memory_to_splat(metadata["street_scene"].capture, options.splatter, self.device)
         self.model.network = splatter.network
         splatter.network.aggregator.checkpointing = options.gradient_checkpointing
         scene = splatter.aligned(metadata["street_scene"])
@@ -53,6 +55,7 @@ class CrossViewPipeline(SplatPipeline):
             examples = OneScene(splatter, self.config.examples, scene)
             if examples.count == 1:
                 say("All photos were taken from one spot, so training can fit them but cannot learn their depth.")
+        require_memory_to_train(splatter.network, self.config.examples, examples.count, self.device)
         # A tuple keeps the learner, which holds the network again, out of checkpoints.
         self._learner: tuple[nn.Module] = (Learner(examples, options.losses, seed),)
         self._shown = splatter.encode(splatter.priors(scene))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from crossview_ns.alignment import correct_poses
+from crossview_ns.budget import require_memory_to_splat
 from crossview_ns.inputs import SceneInput, scene_input
 from crossview_ns.network import sizes, weights
 from crossview_ns.network.encoder import Encoder
@@ -14,7 +15,7 @@ from crossview_ns.network.model import CrossViewNetwork
 from crossview_ns.options import UNTRAINED, SplatterOptions
 from crossview_ns.precision import reduced_precision
 from crossview_ns.prediction import Prediction, predict
-from crossview_ns.priors import Priors, estimate_priors
+from crossview_ns.priors import Priors, assemble, estimate_priors
 from crossview_ns.priors.sky import load_sky_segmenter
 from geosplat.depth.monocular import load_depth_prior
 from geosplat.export import Reconstruction
@@ -33,18 +34,36 @@ class Splatter:
         self.options = options = options or SplatterOptions()
         options.check()
         self.device = torch.device(device or usable_device("cuda"))
-        self.network, self.encoder, self.encoder_source = _load(options)
-        self.network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if self.encoder is not None:
-            self.encoder.to(self.device)
+        self._loaded: tuple[CrossViewNetwork, Encoder | None, str] | None = None
+        if options.weights != UNTRAINED or options.encoder is not None:
+            self._models()
         self._segmenter = load_sky_segmenter(options.sky_model, self.device) if options.sky_model else None
         self._monocular = load_depth_prior(options.depth_model, self.device) if options.depth_model else None
+
+    def _models(self) -> tuple[CrossViewNetwork, Encoder | None, str]:
+        """An untrained network changes nothing, so it and its encoder are loaded only if they are asked for."""
+        if self._loaded is None:
+            network, encoder, source = _load(self.options)
+            network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._loaded = network, encoder and encoder.to(self.device), source
+        return self._loaded
+
+    @property
+    def network(self) -> CrossViewNetwork:
+        return self._models()[0]
+
+    @property
+    def encoder_source(self) -> str:
+        """The name by which saved weights can find their encoder again: empty without one."""
+        return self._models()[2]
 
     @torch.no_grad()
     def __call__(self, scene: StreetScene) -> Reconstruction:
         """One forward pass over the scene's training photos and tile. No label and no held-out view is read."""
+        require_memory_to_splat(scene.capture, self.options, self.device)
         scene = self.aligned(scene)
-        assembly = self.predict(self.encode(self.priors(scene))).assembly
+        priors = self.priors(scene)
+        assembly = assemble(priors) if self._loaded is None else self.predict(self.encode(priors)).assembly
         return Reconstruction(assembly.combined, assembly.origins, scene.capture.frame, views=scene.capture.views)
 
     def aligned(self, scene: StreetScene) -> StreetScene:
@@ -73,15 +92,14 @@ class Splatter:
         return predict(self.network, scene, self.options.bfloat16)
 
     def _patches(self, rgb: Tensor) -> Tensor:
-        if self.encoder is None:
+        if (encoder := self._models()[1]) is None:
             rows, columns = (side // sizes.PATCH_PX for side in rgb.shape[2:])
             return rgb.new_zeros(len(rgb), rows, columns, self.network.size.encoder_width)
         with reduced_precision(self.device, self.options.bfloat16):
-            return self.encoder(rgb)
+            return encoder(rgb)
 
 
 def _load(options: SplatterOptions) -> tuple[CrossViewNetwork, Encoder | None, str]:
-    """The network, its encoder, and the name by which saved weights can find that again: empty without one."""
     source = options.weights
     if source == UNTRAINED:
         network, trained_with = CrossViewNetwork(sizes.SMALL), DEFAULT_ENCODER

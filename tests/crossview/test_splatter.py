@@ -1,6 +1,7 @@
 """One forward pass, from Python and from the command line."""
 # ruff: noqa: F811
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from crossview_ns.network import sizes
 from crossview_ns.options import SplatterOptions
 from crossview_ns.priors import assemble, predicted_depth
 from geosplat.camera import Camera
+from geosplat.errors import InputError
 from geosplat.gaussians import Origin
 from tests.crossview.learning import TINY_VGGT, kit, save_anysplat  # noqa: F401
 
@@ -60,11 +62,22 @@ def test_an_anysplat_file_selects_the_papers_size_and_its_depth_takes_the_priors
     torch.testing.assert_close(*depths, rtol=1e-3, atol=0)
 
 
-def test_without_the_default_encoder_the_priors_still_give_a_scene(kit, monkeypatch, capsys):
+def test_the_default_needs_no_encoder_and_training_goes_on_without_one(kit, monkeypatch, capsys):
     monkeypatch.setattr(splatter, "DEFAULT_ENCODER", "no such encoder")
     model = splatter.Splatter(SplatterOptions("none", correct_poses=False), "cpu")
+    plain = model(kit.scene()).gaussians
+    assert "encoder" not in capsys.readouterr().out
+    assert len(model.predict(model.encode(model.priors(kit.scene()))).assembly.combined) == len(plain)
     assert "Going on without an image encoder" in capsys.readouterr().out
-    assert len(model(kit.scene()).gaussians) == len(assemble(model.priors(kit.scene())).combined)
+
+
+def test_a_scene_too_large_for_memory_is_refused_with_sizes_that_fit(kit, monkeypatch):
+    scene, model = kit.scene(), kit.splatter()
+    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: 2e6)
+    with pytest.raises(InputError, match="2 MB can be used") as refusal:
+        model(scene)
+    model.options.photo_side_px, model.options.tile_side_px = map(int, re.findall(r"px (\d+)", str(refusal.value)))
+    assert len(model(scene).gaussians) > 0
 
 
 def test_the_command_writes_a_splat_and_nothing_into_the_scene(kit, tmp_path):

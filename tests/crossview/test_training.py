@@ -127,6 +127,13 @@ def test_two_processes_average_the_gradients_of_different_scenes(kit, tmp_path):
         torch.testing.assert_close(20 * moments[index]["exp_avg"], parameter.grad, rtol=0.05, atol=2e-5)
 
 
+@pytest.mark.parametrize(("free_bytes", "remedy"), [(1.6e7, "small size"), (1e8, "examples.cached")])
+def test_training_that_cannot_fit_is_refused(kit, tmp_path, monkeypatch, free_bytes, remedy):
+    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: free_bytes)
+    with pytest.raises(InputError, match=remedy):
+        ready(tmp_path, flags(kit, kit.scenes, 1, "--pipeline.examples.per-scene", 100))
+
+
 @pytest.mark.parametrize(
     ("more", "message"),
     [
