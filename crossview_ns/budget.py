@@ -4,8 +4,7 @@ import math
 
 import torch
 
-from crossview_ns.network.model import CrossViewNetwork
-from crossview_ns.options import ExampleOptions, SplatterOptions
+from crossview_ns.options import SplatterOptions
 from geosplat import memory
 from geosplat.capture import Capture
 from geosplat.errors import InputError
@@ -13,7 +12,6 @@ from geosplat.errors import InputError
 # Measured peaks, beyond what the process holds by the time of these checks.
 _BYTES_PER_PHOTO_PIXEL = 400
 _BYTES_PER_TILE_PIXEL = 1200
-_CACHED_BYTES_PER_PIXEL = 110
 _COPIES_IN_TRAINING = 3
 """Of each parameter: its gradient and two moments."""
 
@@ -36,26 +34,14 @@ def require_memory_to_splat(capture: Capture, options: SplatterOptions, device: 
         )
 
 
-def require_memory_to_train(
-    network: CrossViewNetwork, options: ExampleOptions, examples: int, device: torch.device
-) -> None:
-    """Raise unless the optimiser's state and the cached examples fit. A step's activations are not counted."""
-    free = memory.free_bytes(device)
-    state = _COPIES_IN_TRAINING * sum(parameter.nbytes for parameter in network.parameters())
-    if state > free:
+def require_memory_to_train(network: torch.nn.Module, device: torch.device) -> None:
+    """Raise unless the gradients and the optimiser's state fit. A step's activations are not counted."""
+    needed = _COPIES_IN_TRAINING * sum(parameter.nbytes for parameter in network.parameters())
+    if needed > (free := memory.free_bytes(device)):
         raise InputError(
-            f"Training this network needs over {memory.amount(state)} of {device.type.upper()} memory, and "
-            f"{memory.amount(free)} can be used. Train the small size, `ns-train crossview-splatter`, without "
+            f"Training this network needs over {memory.amount(needed)} of {device.type.upper()} memory, and "
+            f"{memory.amount(free)} can be used. Train the small size: `ns-train crossview-splatter`, without "
             "`--pipeline.model.splatter.weights`."
-        )
-    encoded_px = network.size.photo_patches * network.size.output_px_per_patch
-    pixels = options.most_photos * max(options.photo_side_px, encoded_px) ** 2 + options.tile_side_px**2
-    each = _CACHED_BYTES_PER_PIXEL * pixels
-    if (cache := min(examples, options.cached) * each) > free - state:
-        raise InputError(
-            f"Keeping {min(examples, options.cached)} examples needs up to {memory.amount(cache)} of memory, and "
-            f"{memory.amount(free - state)} can be used. Give `--pipeline.examples.cached "
-            f"{int(0.8 * (free - state) / each)}`."
         )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import cv2
 import numpy as np
@@ -14,6 +13,7 @@ from crossview_ns.options import ExampleOptions
 from crossview_ns.priors import Priors
 from crossview_ns.priors.shots import resized_mask, sample, shrunk
 from crossview_ns.splatter import Splatter
+from geosplat import memory
 from geosplat.capture import View
 from geosplat.street_scene import StreetScene
 
@@ -33,7 +33,15 @@ class Examples:
     def __init__(self, splatter: Splatter, options: ExampleOptions, count: int) -> None:
         options.check()
         self.splatter, self.options, self.count = splatter, options, count
-        self.get = lru_cache(options.cached)(self._make)
+        self._kept: dict[int, Example] = {}
+        self._reserve_bytes = memory.free_bytes(splatter.device) / 2
+
+    def get(self, number: int) -> Example:
+        """Every pass takes each example once, so the first ones made are as good to keep as any."""
+        example = self._kept.get(number) or self._make(number)
+        if len(self._kept) < self.options.cached and memory.free_bytes(self.splatter.device) > self._reserve_bytes:
+            self._kept[number] = example
+        return example
 
     def _make(self, number: int) -> Example:
         raise NotImplementedError

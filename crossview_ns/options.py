@@ -42,7 +42,7 @@ class LossWeights:
     """Confidence-weighted depth of the input photos, where true depth is given."""
     depth_slope: float = 0.6
     """The differences of that depth between neighbouring pixels, as in VGGT's training."""
-    prior_depth: float = 1.0
+    prior_depth: float = 10.0
     """Without true depth: the departure from the priors' depth, as far as they are confident."""
     camera: float = 0.2
     """Position, orientation and focal length of the input photos."""
@@ -50,7 +50,7 @@ class LossWeights:
     """Agreement of the ground Gaussians' rendered depth with the predicted depth."""
     ground_colour: float = 0.5
     """Squared error of the ground Gaussians in an input photo."""
-    perceptual: float = 0.02
+    perceptual: float = 0.1
     """LPIPS, on a random crop of each photo that the ground or the combined colour loss compares."""
     height: float = 0.4
     """Confidence-weighted height of the tile, where true heights are given."""
@@ -66,7 +66,7 @@ class LossWeights:
     """How far the sky falls short of being opaque."""
     confidence_alpha: float = 0.2
     """The α of C |error| − α log C. The network gains by raising C where its error is below α."""
-    perceptual_crop_px: int = 64
+    perceptual_crop_px: int = 160
     """Side of the crop that LPIPS compares, which is most of a CPU's work when large."""
 
     def check(self) -> None:
@@ -78,9 +78,9 @@ class LossWeights:
 class ExampleOptions:
     """How scenes are cut into training examples."""
 
-    photo_side_px: int = 128
+    photo_side_px: int = 256
     """The longest side of photos in training. The network's resolution is its own, whatever this is."""
-    tile_side_px: int = 176
+    tile_side_px: int = 352
     """The longest side of the tile in training."""
     most_photos: int = 8
     """The most input photos in one example."""
@@ -88,8 +88,8 @@ class ExampleOptions:
     """With many scenes: how many different choices of input photos each one gives."""
     dsm_share: float = 0.3
     """With many scenes: the share of examples that are given their DSM. For the rest it is only a label."""
-    cached: int = 256
-    """Examples whose priors and encoded images stay in memory, at about 9 MB each with the default sizes."""
+    cached: int = 4096
+    """The most examples whose priors and encoded images are kept. They never take more than half the free memory."""
 
     def check(self) -> None:
         limits = {"photo_side_px": (16, 4096), "tile_side_px": (16, 4096), "most_photos": (1, 256)}

@@ -45,6 +45,7 @@ class CrossViewPipeline(SplatPipeline):
             raise InputError("Cross-View Splatter needs photos placed on a map. Use its own parser, crossview-data.")
         self.splatter = splatter = Splatter(options.splatter, self.device)
         require_memory_to_splat(metadata["street_scene"].capture, options.splatter, self.device)
+        require_memory_to_train(splatter.network, self.device)
         self.model.network = splatter.network
         splatter.network.aggregator.checkpointing = options.gradient_checkpointing
         scene = splatter.aligned(metadata["street_scene"])
@@ -55,7 +56,6 @@ class CrossViewPipeline(SplatPipeline):
             examples = OneScene(splatter, self.config.examples, scene)
             if examples.count == 1:
                 say("All photos were taken from one spot, so training can fit them but cannot learn their depth.")
-        require_memory_to_train(splatter.network, self.config.examples, examples.count, self.device)
         # A tuple keeps the learner, which holds the network again, out of checkpoints.
         self._learner: tuple[nn.Module] = (Learner(examples, options.losses, seed),)
         self._shown = splatter.encode(splatter.priors(scene))

@@ -109,3 +109,11 @@ def test_adapting_predicts_each_photo_from_the_others_and_never_sees_a_held_out_
         labels = examples.get(number).labels
         assert [tuple(target.camera.position) for target in labels.others] == [positions[number]]
         assert [tuple(target.camera.position) for target in labels.inputs] == [positions[1 - number]]
+
+
+def test_examples_are_kept_only_while_memory_is_plentiful(kit, monkeypatch):
+    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: 8e9)
+    examples = ManyScenes(kit.splatter(), ExampleOptions(), [kit.scene()], 0)
+    assert examples.get(0) is examples.get(0)
+    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: 3e9)
+    assert examples.get(1) is not examples.get(1)

@@ -127,11 +127,10 @@ def test_two_processes_average_the_gradients_of_different_scenes(kit, tmp_path):
         torch.testing.assert_close(20 * moments[index]["exp_avg"], parameter.grad, rtol=0.05, atol=2e-5)
 
 
-@pytest.mark.parametrize(("free_bytes", "remedy"), [(1.6e7, "small size"), (1e8, "examples.cached")])
-def test_training_that_cannot_fit_is_refused(kit, tmp_path, monkeypatch, free_bytes, remedy):
-    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: free_bytes)
-    with pytest.raises(InputError, match=remedy):
-        ready(tmp_path, flags(kit, kit.scenes, 1, "--pipeline.examples.per-scene", 100))
+def test_a_network_too_large_to_train_is_refused(kit, tmp_path, monkeypatch):
+    monkeypatch.setattr("geosplat.memory.free_bytes", lambda device: 1.2e7)
+    with pytest.raises(InputError, match="small size"):
+        ready(tmp_path, flags(kit, kit.scenes, 1))
 
 
 @pytest.mark.parametrize(
