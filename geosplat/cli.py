@@ -1,6 +1,7 @@
 """The `geosplat` command. A subcommand's module is imported only when it is chosen, so that `--help` is quick."""
 
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, make_dataclass
 from importlib import import_module
@@ -65,6 +66,8 @@ def run_subcommand(
     chosen = tyro.extras.subcommand_cli_from_dict(summaries, prog=program, description=description, args=arguments[:1])
     name = type(chosen).__name__
     module, options, _ = subcommands[name]
+    # nerfstudio's use of deprecated PyTorch calls is nothing that a user can act on.
+    warnings.filterwarnings("ignore", category=FutureWarning, module=r"(nerfstudio|torch\.jit)\.")
     try:
         tyro.cli(getattr(import_module(module), options), prog=f"{program} {name}", args=arguments[1:]).main()
     except GeosplatError as error:

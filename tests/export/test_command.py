@@ -30,7 +30,7 @@ def test_the_installed_command_exports_a_trained_runs_heights(tiny_run, town, tm
     log = command(
         "geosplat", "export", "dsm", "--load-config", tiny_run.config, "--output", "cartes/été [1].tif", cwd=tmp_path
     )
-    assert "UTM zone 31N" in log
+    assert "UTM zone 31N" in log and "FutureWarning" not in log
     errors_m, covered = height_errors_m(town, tmp_path / "cartes" / "été [1].tif")
     # A pixel of these photos is 1.2 m on the ground, and a pixel of parallax is 3 m of height.
     assert np.median(np.abs(errors_m)) < 0.8 and covered > 0.25
