@@ -52,7 +52,8 @@ class Correction:
     def __str__(self) -> str:
         moved = self.east_m or self.north_m
         position = f"moved {self.east_m:+.1f} m east and {self.north_m:+.1f} m north" if moved else "position kept"
-        heading = f"turned {self.turn_deg:+.1f}° clockwise" if self.turn_deg else "heading kept"
+        sense = "clockwise" if self.turn_deg > 0 else "anticlockwise"
+        heading = f"turned {abs(self.turn_deg):.1f}° {sense}" if self.turn_deg else "heading kept"
         if not self.evidence:
             return f"{', '.join(self.names)}: pose kept, since no map or other photo matches well enough to judge it."
         return (

@@ -9,7 +9,7 @@ from geosplat.render.cpu.layout import TILE, TILE_BLOCKS
 
 
 @inline
-def block_range(splats: np.ndarray, row: int, column: int) -> tuple[int, int]:
+def block_range(splats: np.ndarray, row: int, column: int) -> tuple[np.int64, np.int64]:
     """The first and last block that a splat reaches along one axis. The first is negative if it is not drawn."""
     bits = np.int64(np.float32(splats[np.uint64(row), column]).view(np.int32))
     return bits >> 16, bits & 0xFFFF

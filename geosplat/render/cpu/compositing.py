@@ -119,9 +119,9 @@ def _box(splats: np.ndarray, row: int, tile: _Tile) -> int:
 
 
 @inline
-def _pop(blocks: int) -> tuple[int, int]:
+def _pop(blocks: int) -> tuple[int, np.int64]:
     """The lowest bit that is set, and the others. Signed arithmetic may not overflow."""
-    return trailing_zeros(blocks), blocks & np.int64(np.uint64(blocks) - np.uint64(1))
+    return trailing_zeros(blocks), blocks & np.int64(np.uint64(blocks) - np.uint64(1))  # type: ignore[call-arg]
 
 
 @inline
@@ -161,8 +161,8 @@ def _clear(canvas: np.ndarray, tile: _Tile) -> None:
 
 
 @inline
-def _unfinished(canvas: np.ndarray) -> int:
-    blocks = 0
+def _unfinished(canvas: np.ndarray) -> np.int64:
+    blocks = np.int64(0)
     for bit in range(TILE_BLOCKS**2):
         blocks |= np.int64(any_lane(load(canvas, bit * _BLOCK_SIZE + _TRANSMITTANCE) > 0.0)) << bit
     return blocks
