@@ -105,7 +105,7 @@ def predict_area(network: CrossViewNetwork, encoder: torch.nn.Module, area: torc
     return (total / weight).nan_to_num().clamp_min(0)
 
 
-def main(folder: tyro.conf.Positional[Path], steps: int = 1800, rate: float = 1e-3) -> None:
+def main(folder: tyro.conf.Positional[Path], steps: int = 3600, rate: float = 1e-3) -> None:
     """A step learns from two crops of each city."""
     torch.manual_seed(0)
     random = np.random.default_rng(0)
