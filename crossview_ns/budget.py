@@ -9,8 +9,8 @@ from geosplat import memory
 from geosplat.capture import Capture
 from geosplat.errors import InputError
 
-# Measured peaks, beyond what the process holds by the time of these checks.
-_BYTES_PER_PHOTO_PIXEL = 400
+# Estimated peaks beyond what the process already holds, for a scene in which every pixel becomes a Gaussian.
+_BYTES_PER_PHOTO_PIXEL = 300
 _BYTES_PER_TILE_PIXEL = 1200
 _COPIES_IN_TRAINING = 3
 """Of each parameter: its gradient and two moments."""
